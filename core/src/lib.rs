@@ -1,0 +1,35 @@
+//! The heart of Oarlock, a parameter server and trainer for sparse models.
+//!
+//! This crate has no clock, thread, file or socket. It reaches them through [`ports`], so the same servers, workers
+//! and coordinator run in one process, across machines, in the simulator and on a microcontroller.
+
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+#[cfg(target_endian = "big")]
+compile_error!("the wire and the model files hold little-endian numbers, which are copied as they lie in memory");
+
+mod error;
+
+pub mod dataset;
+pub mod hash;
+pub mod layout;
+
+pub mod ports;
+
+pub mod protocol;
+pub mod random;
+pub mod segment;
+
+pub use error::{Error, ErrorKind, Result};
+
+pub mod program;
+
+/// Property tests draw from a fixed seed, so that a failure repeats.
+#[cfg(test)]
+pub(crate) fn seeded_cases(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(7);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}
