@@ -1,5 +1,165 @@
 //! The model as a graph.
+//!
+//! A [`Graph`] is what a job file, a builder or a [`Preset`] says. [`Program::new`] checks it against a schema, places
+//! its weights in a [`Layout`], and lowers it to the steps that a backend runs.
 
-/// A checked graph.
+mod graph;
+mod lower;
+mod preset;
+mod slots;
+#[doc(hidden)]
+pub mod step;
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+pub use graph::{Activation, Graph, Head, Loss, Node, Op, Pooling};
+pub use preset::{Preset, PresetOptions};
+
+use self::step::Step;
+use crate::dataset::{LabelKind, Schema};
+use crate::layout::Layout;
+use crate::{Result, error};
+
+/// The most nodes in a graph.
+pub const NODES_MAX: usize = 1024;
+/// The most heads in a graph.
+pub const HEADS_MAX: usize = 64;
+/// The most inputs of one node.
+pub const INPUTS_MAX: usize = 1024;
+/// The longest name of a node or a head, in bytes.
+pub const NODE_NAME_BYTES_MAX: usize = 256;
+/// The most floats that the nodes of a graph hold together for one row of data.
+pub const ROW_FLOATS_MAX: usize = 1 << 21;
+/// The most fields of an `ffm` node. Its work for a row grows with their square.
+pub const FFM_FIELDS_MAX: usize = 1024;
+
+/// A graph that has been checked against a schema.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Program;
+pub struct Program {
+    graph: Graph,
+    schema: Schema,
+    layout: Layout,
+    table_of_slot: Vec<Option<u16>>,
+    steps: Vec<Step>,
+    /// The step that gives each node's value.
+    step_of_node: Vec<usize>,
+    heads: Vec<Output>,
+}
+
+/// A head of a program, tied to its label.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Output {
+    name: String,
+    label: usize,
+    loss: Loss,
+    weight: f32,
+    step: usize,
+}
+
+impl Program {
+    /// Checks `graph` against `schema`. An error names the node or head at fault.
+    pub fn new(graph: Graph, schema: &Schema) -> Result<Self> {
+        lower::program(&graph, schema)
+    }
+
+    /// The graph as it was given.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// The schema of the batches that the program runs on.
+    pub fn schema(&self) -> &Schema {
+        &self.schema
+    }
+
+    /// The tables and dense parameters.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// For each slot of [`Schema::sparse`], its place in [`Layout::tables`], or `None` if no node reads it.
+    pub fn table_of_slot(&self) -> &[Option<u16>] {
+        &self.table_of_slot
+    }
+
+    /// The heads, in the order of a row's scores.
+    pub fn heads(&self) -> &[Output] {
+        &self.heads
+    }
+
+    /// The names of the nodes, in the graph's order.
+    pub fn node_names(&self) -> impl Iterator<Item = &str> {
+        self.graph.nodes.iter().map(|node| node.name.as_str())
+    }
+
+    /// How many floats the node called `name` gives for each row.
+    pub fn width_of(&self, name: &str) -> Option<usize> {
+        self.step_of(name).ok().map(|step| self.steps[step].width)
+    }
+
+    /// Whether a row's loss depends on that row and the weights alone: no dropout and no batch statistics.
+    pub fn is_deterministic(&self) -> bool {
+        !self.steps.iter().any(|step| matches!(step.kind, step::Kind::Dropout { .. } | step::Kind::BatchNorm { .. }))
+    }
+
+    /// What a backend runs, in order.
+    #[doc(hidden)]
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    /// The step that gives the value of the node called `name`.
+    #[doc(hidden)]
+    pub fn step_of(&self, name: &str) -> Result<usize> {
+        match self.node_names().position(|other| other == name) {
+            Some(node) => Ok(self.step_of_node[node]),
+            None => Err(error!(Usage, "the model has no node `{name}`; it has {}", list(self.node_names()))),
+        }
+    }
+}
+
+impl Output {
+    /// The head's name; by default, its label's.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its label, as a place in [`Schema::labels`].
+    pub fn label(&self) -> usize {
+        self.label
+    }
+
+    /// What its scores are: probabilities of a binary label, or numbers.
+    pub fn kind(&self) -> LabelKind {
+        self.loss.label_kind()
+    }
+
+    /// What it minimises.
+    pub fn loss(&self) -> Loss {
+        self.loss
+    }
+
+    /// Its share of the loss.
+    pub fn weight(&self) -> f32 {
+        self.weight
+    }
+
+    /// The step that gives its logit or value.
+    #[doc(hidden)]
+    pub fn step(&self) -> usize {
+        self.step
+    }
+}
+
+/// The first few of `names`, for a message.
+fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 40;
+    let mut names = names.into_iter();
+    let shown: Vec<_> = names.by_ref().take(SHOWN).map(|name| alloc::format!("`{name}`")).collect();
+    match names.count() {
+        0 if shown.is_empty() => "none".into(),
+        0 => shown.join(", "),
+        more => alloc::format!("{} and {more} more", shown.join(", ")),
+    }
+}

@@ -1,0 +1,331 @@
+//! A model as it is written down. `docs/models.md` is the reference.
+
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use crate::dataset::{Label, LabelKind};
+
+/// The name that stands for the job's own label, whatever its column is called.
+pub(super) const DEFAULT_LABEL: &str = "label";
+
+/// Named nodes, each of which reads slots or earlier nodes, and the heads that score and learn.
+///
+/// It needs a format that describes itself, such as TOML or JSON.
+///
+/// ```
+/// use oarlock_core::program::{Activation, Graph, Head, Op};
+///
+/// let graph = Graph::default()
+///     .with_dim(16)
+///     .with_node("fields", Op::embedding(), &[])
+///     .with_node("hidden", Op::linear(64, Some(Activation::Relu)), &["fields"])
+///     .with_node("logit", Op::linear(1, None), &["hidden"])
+///     .with_head(Head::new("logit"));
+/// assert_eq!(graph.labels().len(), 1);
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Graph {
+    /// The width of an embedding.
+    pub dim: usize,
+    /// A key's first embedding is drawn uniformly from ± this.
+    pub init_scale: f64,
+    /// Tables that several slots share, each with its slots. Any other slot has a table of its own.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tables: BTreeMap<String, Vec<String>>,
+    /// The nodes. Each comes after those that it reads.
+    pub nodes: Vec<Node>,
+    /// The heads, in the order of a row's scores.
+    pub heads: Vec<Head>,
+}
+
+/// One operation, whose value is a fixed number of floats for each row.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Node {
+    /// Unique in the graph.
+    pub name: String,
+    /// What it computes.
+    #[serde(flatten)]
+    pub op: Op,
+    /// The nodes that it reads.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<String>,
+}
+
+/// What a node computes.
+///
+/// Without `slots`, a node reads every slot if it has no inputs, and none if it has some. Unless an operation gives
+/// its inputs a meaning each, it reads them laid end to end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
+#[non_exhaustive]
+pub enum Op {
+    /// The floats of dense slots.
+    Dense {
+        /// The dense slots to read.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        slots: Option<Vec<String>>,
+    },
+    /// One vector for each slot: its keys' embeddings, times their values, pooled.
+    Embedding {
+        /// The slots to read.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        slots: Option<Vec<String>>,
+        /// How the keys of one slot are combined.
+        #[serde(default)]
+        pooling: Pooling,
+    },
+    /// A linear model over keys and inputs. Each such node has a weight of its own in every table row.
+    Wide {
+        /// The slots to read.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        slots: Option<Vec<String>>,
+        /// Whether it has an intercept.
+        #[serde(default = "yes")]
+        bias: bool,
+    },
+    /// A factorization machine: the sum of the dot products of all pairs of keys and input vectors.
+    Fm {
+        /// The slots to read.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        slots: Option<Vec<String>>,
+    },
+    /// A field-aware factorization machine. Each slot is a field, and so is each input.
+    Ffm {
+        /// The slots to read.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        slots: Option<Vec<String>>,
+    },
+    /// Each input float times an embedding of its own, so that it can meet keys in `fm`, `ffm` or `dot`.
+    DenseEmbedding {
+        /// The width of those embeddings; by default, the graph's `dim`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        dim: Option<usize>,
+    },
+    /// The dot product of each pair of input vectors.
+    Dot {},
+    /// A layer of a cross network: `x0 ⊙ (x·W + b) + x`, with the inputs `x0` and `x`.
+    Cross {
+        /// If given, `W` is the product of two matrices with this inner width.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        rank: Option<usize>,
+    },
+    /// A fully connected layer.
+    Linear {
+        /// The width of its value.
+        units: usize,
+        /// Whether it adds a bias.
+        #[serde(default = "yes")]
+        bias: bool,
+        /// The function that it ends with.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        activation: Option<Activation>,
+    },
+    /// The inputs, laid end to end.
+    Concat {},
+    /// The sum of inputs of one width.
+    Add {},
+    /// The element-wise product of inputs of one width.
+    Multiply {},
+    /// `max(x, 0)`.
+    Relu {},
+    /// `1 / (1 + exp(-x))`.
+    Sigmoid {},
+    /// The hyperbolic tangent.
+    Tanh {},
+    /// `sign(x)·ln(1 + |x|)`, which tames counts.
+    SignedLog {},
+    /// While training, zeroes floats at random and scales up the others.
+    Dropout {
+        /// The share that is zeroed.
+        rate: f64,
+    },
+    /// Standardises each column: by the micro-batch while training, by running statistics while scoring.
+    BatchNorm {},
+    /// Standardises each row.
+    LayerNorm {},
+}
+
+/// How the embeddings of the keys in one slot are combined. An empty slot gives zeros.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Pooling {
+    /// Their sum.
+    #[default]
+    Sum,
+    /// Their sum over their number.
+    Mean,
+}
+
+/// A function of one float.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Activation {
+    /// `max(x, 0)`.
+    Relu,
+    /// `1 / (1 + exp(-x))`.
+    Sigmoid,
+    /// The hyperbolic tangent.
+    Tanh,
+    /// `sign(x)·ln(1 + |x|)`.
+    SignedLog,
+}
+
+/// A score, with the label and the loss that train it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Head {
+    /// Unique among the heads; by default, the label's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The node, one float wide, that gives the logit or the value.
+    pub input: String,
+    /// The label's column. Absent or `label`, it is the job's own label.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    /// What it minimises.
+    #[serde(default)]
+    pub loss: Loss,
+    /// Its share of the loss.
+    #[serde(default = "one")]
+    pub weight: f64,
+}
+
+/// What a head minimises.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Loss {
+    /// Log loss. The head's input is a logit, and its score a probability.
+    #[default]
+    Log,
+    /// `(input - label)²`. The score is the input itself.
+    Squared,
+}
+
+fn yes() -> bool {
+    true
+}
+
+fn one() -> f64 {
+    1.0
+}
+
+impl Default for Graph {
+    fn default() -> Self {
+        Self { dim: 8, init_scale: 0.01, tables: BTreeMap::new(), nodes: Vec::new(), heads: Vec::new() }
+    }
+}
+
+impl Graph {
+    /// Sets the width of an embedding.
+    #[must_use]
+    pub fn with_dim(mut self, dim: usize) -> Self {
+        self.dim = dim;
+        self
+    }
+
+    /// Lets `slots` share the table `name`.
+    #[must_use]
+    pub fn with_table(mut self, name: &str, slots: &[&str]) -> Self {
+        self.tables.insert(name.into(), slots.iter().map(|&slot| slot.into()).collect());
+        self
+    }
+
+    /// Adds a node that reads the earlier nodes `inputs`.
+    #[must_use]
+    pub fn with_node(mut self, name: &str, op: Op, inputs: &[&str]) -> Self {
+        self.nodes.push(Node { name: name.into(), op, inputs: inputs.iter().map(|&input| input.into()).collect() });
+        self
+    }
+
+    /// Adds a head.
+    #[must_use]
+    pub fn with_head(mut self, head: Head) -> Self {
+        self.heads.push(head);
+        self
+    }
+
+    /// The labels that the heads ask the reader for, each once. The job's own is called `label`, and comes first.
+    pub fn labels(&self) -> Vec<Label> {
+        let mut labels: Vec<Label> = Vec::new();
+        for head in &self.heads {
+            let (name, kind) = (head.label_name(), head.loss.label_kind());
+            match labels.iter_mut().find(|label| label.name == name) {
+                Some(label) if kind == LabelKind::Binary => label.kind = kind,
+                Some(_) => {}
+                None => labels.push(Label::new(name, kind)),
+            }
+        }
+        labels.sort_by_key(|label| label.name != DEFAULT_LABEL);
+        labels
+    }
+}
+
+impl Op {
+    /// The sum-pooled embeddings of every slot.
+    pub fn embedding() -> Self {
+        Self::Embedding { slots: None, pooling: Pooling::Sum }
+    }
+
+    /// A fully connected layer with a bias.
+    pub fn linear(units: usize, activation: Option<Activation>) -> Self {
+        Self::Linear { units, bias: true, activation }
+    }
+}
+
+impl Head {
+    /// A head that learns the job's label from the logit `input`, by log loss.
+    pub fn new(input: &str) -> Self {
+        Self { name: None, input: input.into(), label: None, loss: Loss::Log, weight: 1.0 }
+    }
+
+    /// Names the head.
+    #[must_use]
+    pub fn with_name(mut self, name: &str) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Sets the label's column.
+    #[must_use]
+    pub fn with_label(mut self, label: &str) -> Self {
+        self.label = Some(label.into());
+        self
+    }
+
+    /// Sets what the head minimises.
+    #[must_use]
+    pub fn with_loss(mut self, loss: Loss) -> Self {
+        self.loss = loss;
+        self
+    }
+
+    /// Sets the head's share of the loss.
+    #[must_use]
+    pub fn with_weight(mut self, weight: f64) -> Self {
+        self.weight = weight;
+        self
+    }
+
+    pub(super) fn label_name(&self) -> &str {
+        self.label.as_deref().unwrap_or(DEFAULT_LABEL)
+    }
+}
+
+impl Loss {
+    pub(super) fn label_kind(self) -> LabelKind {
+        match self {
+            Self::Log => LabelKind::Binary,
+            Self::Squared => LabelKind::Number,
+        }
+    }
+}

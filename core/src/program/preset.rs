@@ -1,0 +1,248 @@
+//! The field's standard models, written as graphs.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+use alloc::{format, vec};
+use core::fmt;
+use core::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Activation, Graph, Head, Node, Op, list};
+use crate::dataset::Schema;
+use crate::{Error, Result, error};
+
+const HIDDEN: [usize; 2] = [64, 32];
+/// A key of `ffm` has an embedding for every field, so each is narrow.
+const FFM_DIM: usize = 4;
+const CROSS_LAYERS: usize = 2;
+const DLRM_BOTTOM_UNITS: usize = 64;
+
+/// A standard model. `docs/models.md` has the formulas.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Preset {
+    /// Logistic regression.
+    Lr,
+    /// A factorization machine.
+    Fm,
+    /// A field-aware factorization machine.
+    Ffm,
+    /// A network over the embeddings.
+    Dnn,
+    /// A linear model beside such a network.
+    #[serde(rename = "wide-deep")]
+    WideDeep,
+    /// A factorization machine and a network that share their embeddings.
+    #[default]
+    DeepFm,
+    /// A deep and cross network, version 2.
+    Dcn,
+    /// The deep learning recommendation model.
+    Dlrm,
+}
+
+/// What a job may change in a preset.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PresetOptions {
+    /// The width of an embedding.
+    pub dim: Option<usize>,
+    /// The widths of the hidden layers.
+    pub hidden: Option<Vec<usize>>,
+    /// Leaves out the intercept.
+    pub no_bias: bool,
+}
+
+impl Preset {
+    /// Every preset.
+    pub const ALL: &[Self] =
+        &[Self::Lr, Self::Fm, Self::Ffm, Self::Dnn, Self::WideDeep, Self::DeepFm, Self::Dcn, Self::Dlrm];
+
+    /// Whether a table's number columns should reach it as dense floats. Otherwise they are bucketed into keys.
+    pub fn wants_dense_numbers(self) -> bool {
+        self == Self::Dlrm
+    }
+
+    /// The preset's graph for data of `schema`. It reads every slot, and has one head with log loss.
+    pub fn graph(self, schema: &Schema, options: &PresetOptions) -> Result<Graph> {
+        self.check(schema, options)?;
+        let mut graph = Graph::default();
+        graph.dim = options.dim.unwrap_or(if self == Self::Ffm { FFM_DIM } else { graph.dim });
+        let hidden = options.hidden.as_deref().unwrap_or(&HIDDEN);
+        let mut writer = Writer { graph, schema, hidden, intercept: !options.no_bias, floats: None };
+        if schema.dense_width() > 0 && self != Self::Ffm {
+            writer.floats = Some(writer.floats("dense", None, self != Self::Lr));
+        }
+        let terms = match self {
+            Self::Lr => vec![writer.wide()],
+            Self::Fm => vec![writer.wide(), writer.fm()],
+            Self::Ffm => writer.ffm().into(),
+            Self::Dnn => vec![writer.deep()],
+            Self::WideDeep => vec![writer.wide(), writer.deep()],
+            Self::DeepFm => vec![writer.wide(), writer.fm(), writer.deep()],
+            Self::Dcn => vec![writer.dcn()],
+            Self::Dlrm => vec![writer.dlrm()],
+        };
+        let logit = writer.add("logit", Op::Add {}, terms);
+        Ok(writer.graph.with_head(Head::new(&logit)))
+    }
+
+    fn check(self, schema: &Schema, options: &PresetOptions) -> Result<()> {
+        let has_keys = !schema.sparse.is_empty();
+        if !has_keys && schema.dense_width() == 0 {
+            return Err(error!(Usage, "the data has no features, so `{self}` has nothing to learn from"));
+        }
+        if options.dim.is_some() && self == Self::Lr {
+            return Err(error!(Usage, "`lr` has no embeddings, so `dim` does not apply"));
+        }
+        if options.dim.is_some() && !has_keys && matches!(self, Self::Dnn | Self::WideDeep | Self::Dcn) {
+            return Err(error!(Usage, "the data has no keys for `{self}` to embed, so `dim` does not apply"));
+        }
+        match &options.hidden {
+            Some(_) if matches!(self, Self::Lr | Self::Fm | Self::Ffm) => {
+                Err(error!(Usage, "`{self}` has no hidden layers, so `hidden` does not apply"))
+            }
+            Some(hidden) if hidden.is_empty() || hidden.contains(&0) => {
+                Err(error!(Usage, "`hidden` needs one layer or more, each at least 1 wide"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Lr => "lr",
+            Self::Fm => "fm",
+            Self::Ffm => "ffm",
+            Self::Dnn => "dnn",
+            Self::WideDeep => "wide-deep",
+            Self::DeepFm => "deepfm",
+            Self::Dcn => "dcn",
+            Self::Dlrm => "dlrm",
+        }
+    }
+}
+
+impl fmt::Display for Preset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Preset {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::ALL.iter().copied().find(|preset| preset.name() == name).ok_or_else(|| {
+            error!(Usage, "there is no model `{name}`; choose from {}", list(Self::ALL.iter().map(|p| p.name())))
+        })
+    }
+}
+
+/// Adds the parts that presets are made of. Each method gives the name of the part's last node.
+struct Writer<'a> {
+    graph: Graph,
+    schema: &'a Schema,
+    hidden: &'a [usize],
+    /// Whether the model still lacks its one intercept.
+    intercept: bool,
+    /// The node that holds all dense floats.
+    floats: Option<String>,
+}
+
+impl Writer<'_> {
+    fn add(&mut self, name: &str, op: Op, inputs: impl IntoIterator<Item = String>) -> String {
+        self.graph.nodes.push(Node { name: name.into(), op, inputs: inputs.into_iter().collect() });
+        name.into()
+    }
+
+    /// Raw counts would swamp a product or a layer, so every model but the linear one takes their logarithm.
+    fn floats(&mut self, name: &str, slots: Option<Vec<String>>, log: bool) -> String {
+        let raw = self.add(name, Op::Dense { slots }, []);
+        if log { self.add(&format!("{name}_log"), Op::SignedLog {}, [raw]) } else { raw }
+    }
+
+    /// The `slots` of a node that reads them all, beside any dense input.
+    fn all_slots(&self) -> Option<Vec<String>> {
+        (self.schema.dense_width() > 0 && !self.schema.sparse.is_empty()).then(|| self.schema.sparse.clone())
+    }
+
+    fn embedding(&mut self) -> Option<String> {
+        (!self.schema.sparse.is_empty()).then(|| self.add("embedding", Op::embedding(), []))
+    }
+
+    fn wide(&mut self) -> String {
+        self.wide_over(self.floats.clone())
+    }
+
+    fn wide_over(&mut self, floats: impl IntoIterator<Item = String>) -> String {
+        let op = Op::Wide { slots: self.all_slots(), bias: core::mem::take(&mut self.intercept) };
+        self.add("wide", op, floats)
+    }
+
+    fn fm(&mut self) -> String {
+        let vectors = self.floats.clone().map(|x| self.add("dense_embedding", Op::DenseEmbedding { dim: None }, [x]));
+        self.add("fm", Op::Fm { slots: self.all_slots() }, vectors)
+    }
+
+    /// The linear term and the field-aware one. Each dense slot is a field.
+    fn ffm(&mut self) -> [String; 2] {
+        let dense: Vec<_> = self.schema.dense.iter().filter(|slot| slot.width > 0).collect();
+        let dim = Some((self.schema.sparse.len() + dense.len()).saturating_mul(self.graph.dim));
+        let (mut floats, mut vectors) = (Vec::new(), Vec::new());
+        for (number, slot) in (1..).zip(dense) {
+            let log = self.floats(&format!("dense{number}"), Some(vec![slot.name.clone()]), true);
+            vectors.push(self.add(&format!("dense{number}_embedding"), Op::DenseEmbedding { dim }, [log.clone()]));
+            floats.push(log);
+        }
+        [self.wide_over(floats), self.add("ffm", Op::Ffm { slots: self.all_slots() }, vectors)]
+    }
+
+    /// The embeddings and the dense floats, end to end.
+    fn features(&mut self) -> String {
+        let mut parts: Vec<_> = self.embedding().into_iter().chain(self.floats.clone()).collect();
+        if parts.len() == 1 { parts.remove(0) } else { self.add("features", Op::Concat {}, parts) }
+    }
+
+    fn layers(&mut self, name: &str, widths: &[usize], mut inputs: Vec<String>) -> Vec<String> {
+        for (number, &units) in (1..).zip(widths) {
+            inputs = vec![self.add(&format!("{name}{number}"), Op::linear(units, Some(Activation::Relu)), inputs)];
+        }
+        inputs
+    }
+
+    fn output(&mut self, inputs: Vec<String>) -> String {
+        let op = Op::Linear { units: 1, bias: core::mem::take(&mut self.intercept), activation: None };
+        self.add("deep", op, inputs)
+    }
+
+    fn deep(&mut self) -> String {
+        let features = self.features();
+        let hidden = self.layers("hidden", self.hidden, vec![features]);
+        self.output(hidden)
+    }
+
+    /// The cross network and the deep one side by side.
+    fn dcn(&mut self) -> String {
+        let features = self.features();
+        let cross = (1..=CROSS_LAYERS).fold(features.clone(), |last, number| {
+            self.add(&format!("cross{number}"), Op::Cross { rank: None }, [features.clone(), last])
+        });
+        let hidden = self.layers("hidden", self.hidden, vec![features]);
+        self.output([vec![cross], hidden].concat())
+    }
+
+    /// Without dense floats, the embeddings take the bottom network's place beside the dot products.
+    fn dlrm(&mut self) -> String {
+        let widths = [DLRM_BOTTOM_UNITS, self.graph.dim];
+        let bottom = self.floats.clone().map_or(Vec::new(), |floats| self.layers("bottom", &widths, vec![floats]));
+        let has_pairs = bottom.len() + self.schema.sparse.len() > 1;
+        let vectors: Vec<_> = bottom.into_iter().chain(self.embedding()).collect();
+        let mut top = vec![vectors[0].clone()];
+        top.extend(has_pairs.then(|| self.add("dot", Op::Dot {}, vectors)));
+        let hidden = self.layers("hidden", self.hidden, top);
+        self.output(hidden)
+    }
+}
