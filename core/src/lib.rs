@@ -16,6 +16,7 @@ mod error;
 pub mod dataset;
 pub mod hash;
 pub mod layout;
+pub mod metrics;
 
 pub mod ports;
 

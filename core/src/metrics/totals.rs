@@ -1,0 +1,87 @@
+//! The metrics that are ratios of sums over rows.
+
+use serde::{Deserialize, Serialize};
+
+use super::Summary;
+use super::exact_sum::ExactSum;
+use super::ranking::is_positive;
+use crate::dataset::LabelKind;
+use crate::{Result, error};
+
+/// Keeps the loss of a certain, wrong score finite.
+const PROBABILITY_MIN: f64 = 1e-15;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Totals {
+    pub(super) kind: LabelKind,
+    rows: u64,
+    undefined: bool,
+    weight: ExactSum,
+    score: ExactSum,
+    label: ExactSum,
+    loss: ExactSum,
+    squared_error: ExactSum,
+}
+
+impl Totals {
+    pub(super) fn new(kind: LabelKind) -> Self {
+        let [weight, score, label, loss, squared_error] = Default::default();
+        Self { kind, rows: 0, undefined: false, weight, score, label, loss, squared_error }
+    }
+
+    /// Counts a row, and says whether it has a place in a ranking.
+    #[inline]
+    pub(super) fn add(&mut self, score: f32, label: f32, weight: f32, ln: impl Fn(f64) -> f64) -> bool {
+        self.rows = self.rows.saturating_add(1);
+        if !is_defined(score, label, weight) {
+            self.undefined = true;
+            return false;
+        }
+        let positive = is_positive(label);
+        let (score, label, weight) = (f64::from(score), f64::from(label), f64::from(weight));
+        self.weight.add(weight);
+        self.score.add(weight * score);
+        self.label.add(weight * label);
+        self.squared_error.add(weight * (score - label) * (score - label));
+        if self.kind != LabelKind::Binary {
+            return false;
+        }
+        let probability = [1.0 - score, score][usize::from(positive)];
+        self.loss.add(-weight * ln(probability.clamp(PROBABILITY_MIN, 1.0)));
+        weight > 0.0
+    }
+
+    pub(super) fn merge(&mut self, other: &Self) -> Result<()> {
+        if self.kind != other.kind {
+            return Err(error!(Usage, "metrics of a {:?} and a {:?} label cannot be merged", self.kind, other.kind));
+        }
+        self.rows = self.rows.saturating_add(other.rows);
+        self.undefined |= other.undefined;
+        self.weight.merge(&other.weight);
+        self.score.merge(&other.score);
+        self.label.merge(&other.label);
+        self.loss.merge(&other.loss);
+        self.squared_error.merge(&other.squared_error);
+        Ok(())
+    }
+
+    pub(super) fn summary(&self, auc: Option<f64>) -> Summary {
+        let defined = |value| if self.undefined { Some(f64::NAN) } else { value };
+        let ratio = |above: &ExactSum, below: &ExactSum| {
+            defined(Some(below.value()).filter(|&below| below != 0.0).map(|below| above.value() / below))
+        };
+        let binary = self.kind == LabelKind::Binary;
+        Summary {
+            rows: self.rows,
+            logloss: ratio(&self.loss, &self.weight).filter(|_| binary),
+            auc: defined(auc).filter(|_| binary),
+            calibration: ratio(&self.score, &self.label),
+            rmse: ratio(&self.squared_error, &self.weight).map(libm::sqrt),
+        }
+    }
+}
+
+#[inline]
+pub(super) fn is_defined(score: f32, label: f32, weight: f32) -> bool {
+    score.is_finite() && label.is_finite() && (0.0..=f32::MAX).contains(&weight)
+}
