@@ -2,3 +2,7 @@
 //!
 //! Add this crate as a development dependency, and call your port's module from a test. A failed check panics, with a
 //! message that names the case.
+
+pub mod store;
+pub mod transport;
+pub mod wait;

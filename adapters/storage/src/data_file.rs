@@ -1,0 +1,88 @@
+//! One input file, wherever it lies.
+
+use std::fmt;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::sync::Arc;
+
+use oarlock_core::{Result, error};
+use xxhash_rust::xxh3::Xxh3;
+
+/// A file up to this size is fingerprinted whole.
+pub(crate) const WHOLE_BYTES_MAX: u64 = 1 << 20;
+const SAMPLES: u64 = 16;
+const SAMPLE_BYTES: u64 = 16 << 10;
+
+/// A file of input, found by [`Storage::expand`](crate::Storage::expand).
+#[derive(Clone)]
+pub struct DataFile {
+    name: Arc<str>,
+    size: Option<u64>,
+    content: Arc<dyn Content>,
+}
+
+/// Where a file's bytes come from.
+pub(crate) trait Content: Send + Sync {
+    fn open(&self, offset: u64) -> io::Result<Box<dyn Read + Send>>;
+
+    /// The bytes that stand for a file of `size` bytes in its fingerprint.
+    fn sample(&self, size: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for range in sample_ranges(size) {
+            self.open(range.start)?.take(range.end - range.start).read_to_end(&mut bytes)?;
+        }
+        Ok(bytes)
+    }
+}
+
+/// All of a small file; of a large one, both ends and evenly spaced pieces between them.
+pub(crate) fn sample_ranges(size: u64) -> Vec<Range<u64>> {
+    if size <= WHOLE_BYTES_MAX {
+        return Vec::from_iter((size > 0).then_some(0..size));
+    }
+    let start = |sample| (u128::from(size - SAMPLE_BYTES) * u128::from(sample) / u128::from(SAMPLES - 1)) as u64;
+    (0..SAMPLES).map(|sample| start(sample)..start(sample) + SAMPLE_BYTES).collect()
+}
+
+impl DataFile {
+    pub(crate) fn new(name: &str, size: Option<u64>, content: impl Content + 'static) -> Self {
+        Self { name: name.into(), size, content: Arc::new(content) }
+    }
+
+    /// Its path or URL, or `-` for standard input.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its length in bytes when it was found. A pipe has none.
+    pub fn size(&self) -> Option<u64> {
+        self.size
+    }
+
+    /// Whether it can be opened again, and at any offset. A pipe opens once, at 0.
+    pub fn replayable(&self) -> bool {
+        self.size.is_some()
+    }
+
+    /// Reads from `offset` to the end, unbuffered. A remote read that breaks is resumed, and fails if it cannot be.
+    /// Errors give the cause, and leave naming the file to the caller.
+    pub fn open(&self, offset: u64) -> io::Result<Box<dyn Read + Send>> {
+        self.content.open(offset)
+    }
+
+    /// A hash of the size and the content: all of it up to 1 MiB, and samples of a larger file.
+    /// A pipe is not read, and gives 0.
+    pub fn fingerprint(&self) -> Result<u64> {
+        let Some(size) = self.size else { return Ok(0) };
+        let mut hasher = Xxh3::new();
+        hasher.update(&size.to_le_bytes());
+        hasher.update(&self.content.sample(size).map_err(|cause| error!(Input, "{}: {cause}", self.name))?);
+        Ok(hasher.digest())
+    }
+}
+
+impl fmt::Debug for DataFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DataFile").field("name", &self.name).field("size", &self.size).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,92 @@
+//! Finds and reads local input.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use oarlock_core::{Error, Result, error};
+
+use crate::data_file::{Content, DataFile};
+use crate::selection::{self, Selection};
+
+/// A path that exists is never taken for a glob.
+pub(crate) fn expand(pattern: &str) -> Result<Vec<DataFile>> {
+    let pipe = |path| Ok(vec![DataFile::new(pattern, None, Pipe { path, opened: AtomicBool::new(false) })]);
+    if pattern == "-" {
+        return pipe(None);
+    }
+    match fs::metadata(pattern) {
+        Ok(found) if found.is_dir() => walk(pattern, &Selection::default()),
+        Ok(found) if found.is_file() => Ok(vec![DataFile::new(pattern, Some(found.len()), Regular(pattern.into()))]),
+        Ok(_) => pipe(Some(pattern.into())),
+        Err(cause) => match Selection::of_glob(pattern)? {
+            Some((folder, selection)) => walk(folder, &selection).map_err(|cause| cause.about(pattern)),
+            None => Err(unreadable(Path::new(pattern), cause)),
+        },
+    }
+}
+
+/// A folder that several links lead to is read once, which also ends loops.
+fn walk(top: &str, selection: &Selection) -> Result<Vec<DataFile>> {
+    let (mut files, mut seen) = (Vec::new(), HashSet::new());
+    let mut folders = vec![(PathBuf::from(top), selection.start())];
+    while let Some((folder, progress)) = folders.pop() {
+        let here = if folder.as_os_str().is_empty() { Path::new(".") } else { &folder };
+        if !seen.insert((here.canonicalize().map_err(|cause| unreadable(here, cause))?, progress)) {
+            continue;
+        }
+        let names = fs::read_dir(here).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
+        let mut names: Vec<_> = names.map_err(|cause| unreadable(here, cause))?;
+        // The order decides by which of its names such a folder goes.
+        names.sort_unstable_by(|a, b| b.cmp(a));
+        for name in names {
+            let Some(progress) = selection.enter(progress, &name.to_string_lossy()) else { continue };
+            let path = folder.join(name);
+            match fs::metadata(&path) {
+                Ok(found) if found.is_dir() => folders.push((path, progress)),
+                _ if !selection.takes(progress) => {}
+                Ok(found) if found.is_file() => {
+                    files.push(DataFile::new(&path.to_string_lossy(), Some(found.len()), Regular(path.clone())));
+                }
+                Ok(_) => return Err(error!(Input, "{} is not a file; a pipe must be named by itself", path.display())),
+                Err(cause) => return Err(unreadable(&path, cause)),
+            }
+        }
+        selection::check_count(top, files.len())?;
+    }
+    Ok(files)
+}
+
+fn unreadable(path: &Path, cause: io::Error) -> Error {
+    error!(Input, "{}: {cause}", path.display())
+}
+
+struct Regular(PathBuf);
+
+impl Content for Regular {
+    fn open(&self, offset: u64) -> io::Result<Box<dyn Read + Send>> {
+        let mut file = File::open(&self.0)?;
+        file.seek(SeekFrom::Start(offset))?;
+        Ok(Box::new(file))
+    }
+}
+
+/// A named pipe or a device, or standard input if it has no path.
+struct Pipe {
+    path: Option<PathBuf>,
+    opened: AtomicBool,
+}
+
+impl Content for Pipe {
+    fn open(&self, offset: u64) -> io::Result<Box<dyn Read + Send>> {
+        if offset > 0 || self.opened.swap(true, Ordering::Relaxed) {
+            return Err(io::Error::other("standard input and pipes can be read only once; save the data to a file"));
+        }
+        Ok(match &self.path {
+            Some(path) => Box::new(File::open(path)?),
+            None => Box::new(io::stdin()),
+        })
+    }
+}

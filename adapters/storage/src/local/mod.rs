@@ -1,0 +1,7 @@
+//! Files on this machine's disks, pipes and standard input.
+
+mod files;
+mod store;
+
+pub(crate) use files::expand;
+pub(crate) use store::Folder;
