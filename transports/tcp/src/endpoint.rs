@@ -1,0 +1,71 @@
+//! The [`Transport`] port.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use oarlock_core::ports::{Event, Link, Service, Transport, async_trait};
+use oarlock_core::protocol::Envelope;
+use oarlock_core::{Result, error};
+
+use crate::address::Address;
+use crate::inbox::Inbox;
+use crate::lock;
+use crate::node::TcpNode;
+
+/// One endpoint of a [`TcpNode`], which it keeps running. Each link is a connection of its own.
+pub struct TcpEndpoint {
+    service: Option<Service>,
+    inbox: Arc<Inbox>,
+    node: TcpNode,
+}
+
+impl TcpEndpoint {
+    pub(crate) fn new(node: TcpNode, service: Option<Service>) -> Self {
+        let inbox = Arc::new(Inbox::new());
+        if let Some(service) = service {
+            lock(&node.shared().services).insert(service, inbox.clone());
+        }
+        Self { service, inbox, node }
+    }
+}
+
+#[async_trait(?Send)]
+impl Transport for TcpEndpoint {
+    fn address(&self) -> &str {
+        self.node.address()
+    }
+
+    async fn connect(&self, address: &str, service: Service) -> Result<Link> {
+        let shared = self.node.shared();
+        // The task only hands the connection back, so an attempt that is dropped leaves no link behind.
+        let attempt = shared.runtime.spawn(shared.terms.clone().open(Address::of_peer(address)?, service));
+        let connection = attempt.await.map_err(|cause| error!(Network, "{address}: {cause}"))??;
+        Ok(shared.start_link(self.inbox.clone(), connection, true))
+    }
+
+    async fn send(&self, link: Link, envelope: Envelope) -> Result<()> {
+        self.inbox.outgoing(link)?.send(&envelope, &self.node.shared().meters.sent).await
+    }
+
+    async fn receive(&self) -> Event {
+        poll_fn(|context| self.inbox.poll_receive(context)).await
+    }
+
+    fn close(&self, link: Link) {
+        self.inbox.close(link);
+    }
+}
+
+impl Drop for TcpEndpoint {
+    fn drop(&mut self) {
+        lock(&self.node.shared().services).retain(|_, inbox| !Arc::ptr_eq(inbox, &self.inbox));
+        self.inbox.close_all();
+    }
+}
+
+impl fmt::Debug for TcpEndpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TcpEndpoint").field("service", &self.service).field("node", &self.node).finish_non_exhaustive()
+    }
+}
