@@ -5,8 +5,8 @@ use alloc::vec::Vec;
 /// One piece of parallel work.
 pub type Task<'a> = &'a mut (dyn FnMut() + Send);
 
-/// The compute threads of one member.
-pub trait Threads {
+/// The compute threads of one member. A task may itself call [`run`](Self::run).
+pub trait Threads: Sync {
     /// How many tasks can run at once.
     fn count(&self) -> usize;
 

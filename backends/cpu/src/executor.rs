@@ -1,0 +1,54 @@
+//! Dealing a call's lanes to threads.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use oarlock_core::ports::{Executor, LaneWork, Pass, Threads, for_each};
+use oarlock_core::{Result, error};
+
+use crate::lane::Scratch;
+use crate::plan::Plan;
+
+pub(crate) struct CpuExecutor {
+    plan: Plan,
+    /// One for each thread that runs lanes, not for each lane, so that it stays in that thread's cache.
+    scratches: Vec<Scratch>,
+}
+
+impl CpuExecutor {
+    pub(crate) fn new(plan: Plan) -> Self {
+        Self { plan, scratches: Vec::new() }
+    }
+}
+
+impl Executor for CpuExecutor {
+    fn run(&mut self, pass: &Pass<'_>, lanes: &mut [LaneWork<'_>], threads: &dyn Threads) -> Result<()> {
+        let plan = &self.plan;
+        if pass.dense.len() != plan.dense_len {
+            return Err(error!(Usage, "the model has {} dense weights, not {}", plan.dense_len, pass.dense.len()));
+        }
+        let groups = lanes.len().min(threads.count()).max(1);
+        // Threads that have no lane take parts of the products.
+        let parts = threads.count() / groups;
+        while self.scratches.len() < groups {
+            self.scratches.push(Scratch::new(plan));
+        }
+        if groups == 1 {
+            return lanes.iter_mut().try_for_each(|lane| self.scratches[0].run(plan, pass, lane, threads, parts));
+        }
+        let mut hands: Vec<(Vec<&mut LaneWork<'_>>, Result<()>)> = (0..groups).map(|_| (Vec::new(), Ok(()))).collect();
+        for (place, lane) in lanes.iter_mut().enumerate() {
+            hands[place % groups].0.push(lane);
+        }
+        for_each(threads, hands.iter_mut().zip(&mut self.scratches), |((lanes, outcome), scratch)| {
+            *outcome = lanes.iter_mut().try_for_each(|lane| scratch.run(plan, pass, lane, threads, parts));
+        });
+        hands.into_iter().try_for_each(|(_, outcome)| outcome)
+    }
+
+    fn timings(&self) -> Vec<(String, Duration)> {
+        let total = |account| self.scratches.iter().map(|scratch| scratch.stopwatch.total(account)).sum();
+        self.plan.accounts.iter().enumerate().map(|(account, name)| (name.clone(), total(account))).collect()
+    }
+}

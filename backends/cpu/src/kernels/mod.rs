@@ -1,0 +1,19 @@
+//! The arithmetic. A matrix is a slice of floats, row after row.
+//!
+//! A backward kernel adds to the gradients of its inputs and of table rows, which other steps may share, and overwrites
+//! those of its own dense weights.
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod bf16;
+pub(crate) mod dot;
+pub(crate) mod elementwise;
+pub(crate) mod ffm;
+pub(crate) mod keys;
+pub(crate) mod lookup;
+pub(crate) mod loss;
+mod math;
+pub(crate) mod norm;
+pub(crate) mod product;
+pub(crate) mod rowwise;
+pub(crate) mod slices;
+pub(crate) mod vector;

@@ -1,0 +1,89 @@
+//! Oarlock's CPU backend.
+//!
+//! [`Cpu`] implements the [`Backend`] port with SIMD kernels that it picks at run time. `Pool` implements the
+//! [`Threads`](oarlock_core::ports::Threads) port. Without the `std` feature the crate needs only `alloc`: there is no
+//! pool and no timing, and the instruction set is the one that the build targets.
+//!
+//! No sum's order depends on the number of threads or on the machine's caches, so one [`InstructionSet`] gives the
+//! same bits everywhere.
+
+#![cfg_attr(not(any(feature = "std", test)), no_std)]
+
+extern crate alloc;
+
+mod executor;
+mod floats;
+mod instruction_set;
+mod kernels;
+mod lane;
+mod plan;
+#[cfg(feature = "std")]
+mod pool;
+mod simd;
+mod stopwatch;
+
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::string::String;
+
+use oarlock_core::ports::{Backend, CompileOptions, Executor, VectorOp};
+use oarlock_core::program::Program;
+use oarlock_core::{Result, error};
+
+pub use instruction_set::InstructionSet;
+#[cfg(feature = "std")]
+pub use pool::Pool;
+
+use self::executor::CpuExecutor;
+use self::plan::Plan;
+use self::simd::{Processor, dispatch};
+
+/// The processor that this program runs on, as a backend.
+#[derive(Clone, Copy, Debug)]
+pub struct Cpu {
+    instruction_set: InstructionSet,
+    processor: Processor,
+}
+
+impl Cpu {
+    /// The backend with the widest instruction set that the processor has.
+    pub fn new() -> Self {
+        let instruction_set = InstructionSet::widest();
+        Self { instruction_set, processor: Processor::detect(instruction_set).unwrap_or_default() }
+    }
+
+    /// The backend with `instruction_set`, to match other machines bit for bit. Fails if the processor lacks it.
+    pub fn with_instruction_set(instruction_set: InstructionSet) -> Result<Self> {
+        let processor = Processor::detect(instruction_set).ok_or_else(|| {
+            let widest = InstructionSet::widest();
+            error!(Backend, "this processor lacks the instruction set `{instruction_set}`; its widest is `{widest}`")
+        })?;
+        Ok(Self { instruction_set, processor })
+    }
+
+    /// The instruction set that its kernels use.
+    pub fn instruction_set(&self) -> InstructionSet {
+        self.instruction_set
+    }
+}
+
+impl Default for Cpu {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Backend for Cpu {
+    fn name(&self) -> String {
+        format!("cpu {}", self.instruction_set)
+    }
+
+    fn compile(&self, program: &Program, options: &CompileOptions) -> Result<Box<dyn Executor>> {
+        Ok(Box::new(CpuExecutor::new(Plan::new(self.processor, program, options)?)))
+    }
+
+    fn vector_op(&self, op: VectorOp<'_>) -> Result<f64> {
+        kernels::vector::check(&op)?;
+        Ok(dispatch!(self.processor, _simd => kernels::vector::run(op)))
+    }
+}
