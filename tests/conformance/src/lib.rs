@@ -6,3 +6,5 @@
 pub mod store;
 pub mod transport;
 pub mod wait;
+
+pub mod backend;
