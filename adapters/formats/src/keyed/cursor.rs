@@ -1,0 +1,101 @@
+//! A place in a row of tokens.
+
+use crate::number::unsigned;
+
+/// Tokens are separated by spaces and tabs. A method that finds nothing leaves the place where it was.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor<'a> {
+    text: &'a [u8],
+    at: usize,
+}
+
+impl<'a> Cursor<'a> {
+    pub(super) fn new(text: &'a [u8]) -> Self {
+        Self { text, at: 0 }
+    }
+
+    /// Moves to the next token, and gives its first byte.
+    #[inline(always)]
+    pub(super) fn next_token(&mut self) -> Option<u8> {
+        loop {
+            match *self.text.get(self.at)? {
+                ..=b' ' => self.at += 1,
+                byte => return Some(byte),
+            }
+        }
+    }
+
+    /// The rest of the token.
+    #[inline]
+    pub(super) fn token(&mut self) -> &'a [u8] {
+        self.until(b' ')
+    }
+
+    /// The rest of the token, up to `mark` if it holds one.
+    #[inline(always)]
+    pub(super) fn until(&mut self, mark: u8) -> &'a [u8] {
+        let rest = &self.text[self.at..];
+        let length = rest.iter().position(|&byte| byte <= b' ' || byte == mark).unwrap_or(rest.len());
+        self.at += length;
+        &rest[..length]
+    }
+
+    #[inline(always)]
+    pub(super) fn eat(&mut self, mark: u8) -> bool {
+        let found = self.text.get(self.at) == Some(&mark);
+        self.at += usize::from(found);
+        found
+    }
+
+    /// A `u64` and the colon after it.
+    #[inline(always)]
+    pub(super) fn unsigned_and_colon(&mut self) -> Option<u64> {
+        let (value, end) = unsigned(self.text, self.at).filter(|&(_, end)| self.text.get(end) == Some(&b':'))?;
+        self.at = end + 1;
+        Some(value)
+    }
+
+    /// A `u64` that ends the token.
+    #[inline(always)]
+    pub(super) fn last_unsigned(&mut self) -> Option<u64> {
+        let (value, end) = unsigned(self.text, self.at).filter(|&(_, end)| self.ends_token(end))?;
+        self.at = end;
+        Some(value)
+    }
+
+    /// As [`last_unsigned`](Self::last_unsigned), for numbers that mostly have one digit.
+    #[inline(always)]
+    pub(super) fn count(&mut self) -> Option<u64> {
+        match self.text[self.at..] {
+            [digit @ b'0'..=b'9', b' ', ..] => {
+                self.at += 1;
+                Some((digit - b'0').into())
+            }
+            _ => self.last_unsigned(),
+        }
+    }
+
+    /// A finite float that ends the token.
+    #[inline(always)]
+    pub(super) fn last_float(&mut self) -> Option<f32> {
+        if self.text.get(self.at) == Some(&b'1') && self.ends_token(self.at + 1) {
+            self.at += 1;
+            return Some(1.0);
+        }
+        let (value, length) = fast_float2::parse_partial::<f32, _>(&self.text[self.at..]).ok()?;
+        (value.is_finite() && self.ends_token(self.at + length)).then(|| {
+            self.at += length;
+            value
+        })
+    }
+
+    #[inline(always)]
+    fn ends_token(&self, at: usize) -> bool {
+        self.text.get(at).is_none_or(|&byte| byte <= b' ')
+    }
+}
+
+/// The tokens of `text`.
+pub(super) fn tokens(text: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    text.split(|&byte| byte <= b' ').filter(|token| !token.is_empty())
+}

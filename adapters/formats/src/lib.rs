@@ -1,0 +1,48 @@
+//! Readers of the files that sparse models are trained on: CSV, Criteo, libsvm, libffm, Vowpal Wabbit, Paddle's slot
+//! formats and Parquet.
+//!
+//! A [`Reader`] is a [`Source`](oarlock_core::ports::Source) over some [`Input`]s. For training it first learns a
+//! [`Recipe`] from the leading rows. The model keeps the recipe, so that scoring reads cells as training did.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use oarlock_core::dataset::Batch;
+//! use oarlock_formats::{MemoryInput, Options, Reader, RowParser};
+//!
+//! let log = MemoryInput::new("log.csv", "click,city,price\n1,Oslo,9.5\n0,Rome,3.25\n");
+//! let reader = Reader::learn(vec![Arc::new(log)], &Options::default())?;
+//!
+//! let mut batch = Batch::new(&reader.recipe().schema());
+//! RowParser::new(reader.recipe())?.parse_fields(&[("city", "Oslo"), ("price", "7")], &mut batch)?;
+//! assert_eq!(batch.keys().len(), 2);
+//! # Ok::<(), oarlock_core::Error>(())
+//! ```
+
+mod cause;
+mod csv_cell;
+mod feed;
+mod file;
+mod input;
+mod keyed;
+mod label;
+pub mod limits;
+mod names;
+mod number;
+mod options;
+mod reader;
+mod recipe;
+mod row_parser;
+mod stream;
+mod table;
+mod text;
+mod typed;
+
+pub use csv_cell::csv_cell;
+pub use feed::FeedDesc;
+pub use input::{Input, MemoryInput, TableInput};
+pub use options::{Format, Options, Purpose};
+pub use reader::Reader;
+pub use recipe::Recipe;
+pub use row_parser::RowParser;
+pub use typed::{Column, RecordBatch, RecordBatches, Table, Value};

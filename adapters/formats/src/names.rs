@@ -1,0 +1,74 @@
+//! Finding a column or slot by its name, however it is capitalised.
+
+use std::collections::HashMap;
+
+use crate::cause::{Cause, Shown, listed};
+
+/// The names of a label that nobody named.
+pub(crate) const LABEL_NAMES: [&str; 2] = ["label", "click"];
+
+/// The form in which `User ID`, `user-id` and `user_id` are one name.
+pub(crate) fn folded(name: &str) -> String {
+    name.trim().to_lowercase().replace([' ', '-'], "_")
+}
+
+/// The places of the names in a list.
+pub(crate) struct Names<'a> {
+    names: &'a [String],
+    places: HashMap<String, Vec<usize>>,
+    /// What is named: "column" or "slot".
+    noun: &'static str,
+}
+
+impl<'a> Names<'a> {
+    pub(crate) fn new(names: &'a [String], noun: &'static str) -> Self {
+        let mut places = HashMap::<_, Vec<_>>::new();
+        names.iter().enumerate().for_each(|(place, name)| places.entry(folded(name)).or_default().push(place));
+        Self { names, places, noun }
+    }
+
+    /// The places of all names that differ from `name` in spelling at most.
+    pub(crate) fn similar(&self, name: &str) -> &[usize] {
+        self.places.get(&folded(name)).map_or(&[], Vec::as_slice)
+    }
+
+    /// The place of `name`, or all of them if it has several.
+    pub(crate) fn every(&self, name: &str) -> Vec<usize> {
+        self.find(name).map_or_else(|_| self.similar(name).into(), Vec::from_iter)
+    }
+
+    /// The place of `name`. Where several names differ only in spelling, the exact one is taken.
+    pub(crate) fn find(&self, name: &str) -> Result<Option<usize>, Cause> {
+        let similar = self.similar(name);
+        let exact: Vec<_> = similar.iter().filter(|&&place| self.names[place] == name).collect();
+        match (similar, &exact[..]) {
+            ([], _) => Ok(None),
+            (&[place], _) | (_, &[&place]) => Ok(Some(place)),
+            _ => Err(format!("{} {}s are called {}; rename them", similar.len(), self.noun, Shown(name.as_bytes()))),
+        }
+    }
+
+    /// The place of `name`, which `user` cannot do without.
+    pub(crate) fn require(&self, name: &str, user: &str) -> Result<usize, Cause> {
+        self.find(name)?.ok_or_else(|| {
+            let (noun, name) = (self.noun, Shown(name.as_bytes()));
+            format!("there is no {noun} {name} for {user}; the {noun}s are {}", listed(self.names))
+        })
+    }
+
+    /// The place of the label, if the job names none.
+    pub(crate) fn default_label(&self) -> Result<usize, Cause> {
+        let noun = self.noun;
+        match (self.find(LABEL_NAMES[0])?, self.find(LABEL_NAMES[1])?) {
+            (Some(place), None) | (None, Some(place)) => Ok(place),
+            (Some(_), Some(_)) => Err(format!(
+                "there are {noun}s called `label` and `click`; name the label with --label, and consider --ignore for \
+                 the other"
+            )),
+            (None, None) => Err(format!(
+                "no {noun} is called `label` or `click`; name the label with --label. The {noun}s are {}",
+                listed(self.names)
+            )),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Splitting a row of text into cells.
+
+use memchr::memchr;
+use wide::i8x16;
+
+use super::TextCells;
+use crate::cause::{Cause, Shown, utf8};
+use crate::limits::COLUMNS_MAX;
+
+/// Splits rows, and keeps its buffers from one to the next.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Splitter {
+    spans: Vec<(u32, u32)>,
+    /// The cells of a row that has doubled quotes, which cannot stay where they are.
+    copied: Vec<u8>,
+}
+
+impl Splitter {
+    /// The cells, without their quotes and without spaces around them.
+    #[inline]
+    pub(crate) fn split<'a>(&'a mut self, row: &'a [u8], separator: u8) -> Result<TextCells<'a>, Cause> {
+        if self.split_bare(row, separator)? {
+            return Ok(TextCells::new(row, &self.spans));
+        }
+        utf8(row)?;
+        let is_copied = memchr(b'"', row).is_some() && self.split_quoted(row, separator)?;
+        let text = if is_copied { &self.copied } else { row };
+        self.spans.iter_mut().for_each(|span| trim(text, span));
+        Ok(TextCells::new(text, &self.spans))
+    }
+
+    /// As [`split`](Self::split), but spaces within quotes stay.
+    pub(crate) fn split_verbatim<'a>(&'a mut self, row: &'a [u8], separator: u8) -> Result<TextCells<'a>, Cause> {
+        let is_copied = self.split_quoted(row, separator)?;
+        Ok(TextCells::new(if is_copied { &self.copied } else { row }, &self.spans))
+    }
+
+    /// Splits at every separator. That is all there is to do if the row has no quote, space or foreign letter.
+    #[inline]
+    fn split_bare(&mut self, row: &[u8], separator: u8) -> Result<bool, Cause> {
+        self.spans.clear();
+        let (mut start, mut unusual) = (0, 0);
+        for base in (0..row.len()).step_by(64) {
+            let (mut separators, low) = masks_at(row, base, separator);
+            unusual |= low & !separators;
+            self.spans.extend((0..separators.count_ones()).map(|_| {
+                let end = base as u32 + separators.trailing_zeros();
+                separators &= separators - 1;
+                (std::mem::replace(&mut start, end + 1), end)
+            }));
+            if self.spans.len() > COLUMNS_MAX {
+                return if row.contains(&b'"') { Ok(false) } else { Err(too_many_cells()) };
+            }
+        }
+        self.spans.push((start, row.len() as u32));
+        Ok(unusual == 0)
+    }
+
+    /// Returns whether the spans point into `copied`.
+    fn split_quoted(&mut self, row: &[u8], separator: u8) -> Result<bool, Cause> {
+        self.spans.clear();
+        let mut is_copied = false;
+        let after_spaces =
+            |at: usize| at + row[at..].iter().take_while(|&&byte| byte == b' ' && byte != separator).count();
+        let next = |at: usize, mark: u8| row[at..].iter().position(|&byte| byte == mark).map(|found| at + found);
+        let mut at = 0;
+        while at <= row.len() {
+            let start = after_spaces(at);
+            if row.get(start) == Some(&b'"') {
+                let (mut from, mut end) = (start + 1, start + 1);
+                loop {
+                    let quote = next(from, b'"').ok_or("a quoted cell is not closed")?;
+                    let is_doubled = row.get(quote + 1) == Some(&b'"');
+                    let content = &row[from..quote + usize::from(is_doubled)];
+                    if end < from {
+                        if !std::mem::replace(&mut is_copied, true) {
+                            self.copied.clear();
+                            self.copied.extend_from_slice(row);
+                        }
+                        self.copied[end..end + content.len()].copy_from_slice(content);
+                    }
+                    (from, end) = (quote + 1 + usize::from(is_doubled), end + content.len());
+                    if !is_doubled {
+                        break;
+                    }
+                }
+                self.spans.push((start as u32 + 1, end as u32));
+                at = after_spaces(from);
+                if row.get(at).is_some_and(|&byte| byte != separator) {
+                    let cell = Shown(&row[start..next(at, separator).unwrap_or(row.len())]);
+                    return Err(format!("text follows the closing quote of {cell}; double a quote within a cell"));
+                }
+            } else {
+                at = next(start, separator).unwrap_or(row.len());
+                let mut span = (start as u32, at as u32);
+                trim(row, &mut span);
+                self.spans.push(span);
+            }
+            if self.spans.len() > COLUMNS_MAX + 1 {
+                return Err(too_many_cells());
+            }
+            at += 1;
+        }
+        Ok(is_copied)
+    }
+}
+
+#[cold]
+fn too_many_cells() -> Cause {
+    format!("the row has more cells than the limit of {COLUMNS_MAX}")
+}
+
+/// One bit for each of the 64 bytes at `base`: the separators, and the bytes that are not ASCII or lie below `#`.
+#[inline(always)]
+fn masks_at(row: &[u8], base: usize, separator: u8) -> (u64, u64) {
+    let mut padded = [b'#' + u8::from(separator == b'#'); 64];
+    let (block, seen) = match (row[base..].first_chunk(), row.last_chunk()) {
+        (Some(block), _) => (block, 0),
+        (None, Some(last)) => (last, base + 64 - row.len()),
+        (None, None) => {
+            padded[..row.len()].copy_from_slice(row);
+            (&padded, 0)
+        }
+    };
+    let (mut separators, mut low) = (0, 0);
+    for (index, bytes) in block.as_chunks::<16>().0.iter().enumerate() {
+        let bytes = i8x16::from_array(bytes.map(u8::cast_signed));
+        separators |= u64::from(bytes.simd_eq(i8x16::splat(separator.cast_signed())).to_bitmask()) << (16 * index);
+        low |= u64::from(bytes.simd_lt(i8x16::splat(b'#'.cast_signed())).to_bitmask()) << (16 * index);
+    }
+    (separators >> seen, low >> seen)
+}
+
+#[inline]
+fn trim(text: &[u8], span: &mut (u32, u32)) {
+    let cell = &text[span.0 as usize..span.1 as usize];
+    let rest = trimmed(cell);
+    span.0 += (rest.as_ptr().addr() - cell.as_ptr().addr()) as u32;
+    span.1 = span.0 + rest.len() as u32;
+}
+
+/// `cell` without the spaces around it, no-break spaces included.
+#[inline]
+pub(crate) fn trimmed(cell: &[u8]) -> &[u8] {
+    match cell.trim_ascii() {
+        rest @ ([0x80..=0xff, ..] | [.., 0x80..=0xff]) => str::from_utf8(rest).map_or(rest, |text| text.trim().as_bytes()),
+        rest => rest,
+    }
+}
