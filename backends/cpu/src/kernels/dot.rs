@@ -1,66 +1,107 @@
 //! The dot products of all pairs of a row's vectors.
+//!
+//! The vectors are too short to fill a register and would each need a sum across lanes. So a block of rows is
+//! transposed, and every lane works on a row of its own.
 
+use oarlock_core::Result;
+
+use crate::floats::Floats;
 use crate::simd::{LANES_MAX, Simd};
 
-/// The floats of scratch space that [`forward`] needs for an input of this `width`.
-pub(crate) fn scratch_len(width: usize) -> usize {
-    width + LANES_MAX
+/// One `dot` step, with room for one transposed block of each matrix.
+pub(crate) struct Dot<'a, S> {
+    simd: S,
+    dim: usize,
+    x_width: usize,
+    y_width: usize,
+    x: &'a mut [f32],
+    dx: &'a mut [f32],
+    /// The value, or its gradient.
+    y: &'a mut [f32],
 }
 
-/// With a row's vectors transposed, one instruction serves as many pairs as it has lanes.
-#[inline(always)]
-pub(crate) fn forward<S: Simd>(simd: S, y: &mut [f32], x: &[f32], vectors: usize, dim: usize, transposed: &mut [f32]) {
-    for (y, x) in y.chunks_exact_mut(pairs_before(vectors)).zip(x.chunks_exact(vectors * dim)) {
-        for number in 0..vectors {
-            for (level, &float) in x[number * dim..][..dim].iter().enumerate() {
-                transposed[level * vectors + number] = float;
-            }
-        }
-        for later in 1..vectors {
-            let vector = &x[later * dim..][..dim];
-            for earlier in (0..later).step_by(S::LANES) {
-                let mut sums = simd.zero();
-                for (level, &float) in vector.iter().enumerate() {
-                    let others = simd.load(&transposed[level * vectors + earlier..][..S::LANES]);
-                    sums = simd.mul_add(simd.splat(float), others, sums);
+impl<'a, S: Simd> Dot<'a, S> {
+    #[inline(always)]
+    pub(crate) fn new(simd: S, x_width: usize, dim: usize, scratch: &'a mut Floats) -> Result<Self> {
+        let y_width = (x_width / dim) * (x_width / dim - 1) / 2;
+        let [x_len, y_len] = [x_width, y_width].map(|width| width.next_multiple_of(S::LANES) * S::LANES);
+        let (x, rest) = scratch.reshape(1, 2 * x_len + y_len)?.split_at_mut(x_len);
+        let (dx, y) = rest.split_at_mut(x_len);
+        Ok(Self { simd, dim, x_width, y_width, x, dx, y })
+    }
+
+    #[inline(always)]
+    pub(crate) fn forward(self, y: &mut [f32], x: &[f32]) {
+        let (simd, len) = (self.simd, self.dim * S::LANES);
+        for (y, x) in y.chunks_mut(S::LANES * self.y_width).zip(x.chunks(S::LANES * self.x_width)) {
+            to_lanes(simd, self.x, x, self.x_width);
+            let mut pair = 0;
+            for later in 1..self.x_width / self.dim {
+                let vector = &self.x[later * len..][..len];
+                for earlier in 0..later {
+                    let sum = super::slices::add_products(simd, simd.zero(), vector, &self.x[earlier * len..][..len]);
+                    simd.store(&mut self.y[pair..][..S::LANES], sum);
+                    pair += S::LANES;
                 }
-                // Lanes past `later` spill into places that the next vectors overwrite.
-                simd.store(&mut y[pairs_before(later) + earlier..], sums);
+            }
+            to_rows(simd, y, self.y, self.y_width);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn backward(self, dx: &mut [f32], dy: &[f32], x: &[f32]) {
+        let (simd, len) = (self.simd, self.dim * S::LANES);
+        let blocks = dx.chunks_mut(S::LANES * self.x_width).zip(x.chunks(S::LANES * self.x_width));
+        for ((dx, x), dy) in blocks.zip(dy.chunks(S::LANES * self.y_width)) {
+            to_lanes(simd, self.x, x, self.x_width);
+            to_lanes(simd, self.dx, dx, self.x_width);
+            to_lanes(simd, self.y, dy, self.y_width);
+            let mut pair = 0;
+            for later in 1..self.x_width / self.dim {
+                for earlier in 0..later {
+                    let dy = simd.load(&self.y[pair..][..S::LANES]);
+                    for (to, from) in [(later, earlier), (earlier, later)] {
+                        let dx = self.dx[to * len..][..len].chunks_exact_mut(S::LANES);
+                        for (dx, x) in dx.zip(self.x[from * len..][..len].chunks_exact(S::LANES)) {
+                            simd.store(dx, simd.mul_add(dy, simd.load(x), simd.load(dx)));
+                        }
+                    }
+                    pair += S::LANES;
+                }
+            }
+            to_rows(simd, dx, self.dx, self.x_width);
+        }
+    }
+}
+
+/// Makes each column of `rows` a vector of `lanes`. Lanes without a row are zero.
+#[inline(always)]
+fn to_lanes<S: Simd>(simd: S, lanes: &mut [f32], rows: &[f32], width: usize) {
+    for (lanes, column) in lanes.chunks_exact_mut(S::LANES * S::LANES).zip((0..).step_by(S::LANES)) {
+        let mut square = [simd.zero(); LANES_MAX];
+        for (row, vector) in square[..S::LANES].iter_mut().enumerate() {
+            if let Some(floats) = rows.get(row * width + column..(row + 1) * width) {
+                *vector = simd.load(floats);
+            }
+        }
+        let square = simd.transpose(square);
+        for lane in 0..S::LANES {
+            simd.store(&mut lanes[lane * S::LANES..], square[lane]);
+        }
+    }
+}
+
+#[inline(always)]
+fn to_rows<S: Simd>(simd: S, rows: &mut [f32], lanes: &[f32], width: usize) {
+    for (lanes, column) in lanes.chunks_exact(S::LANES * S::LANES).zip((0..).step_by(S::LANES)) {
+        let mut square = [simd.zero(); LANES_MAX];
+        for (lane, vector) in square[..S::LANES].iter_mut().enumerate() {
+            *vector = simd.load(&lanes[lane * S::LANES..]);
+        }
+        for (row, &vector) in simd.transpose(square)[..S::LANES].iter().enumerate() {
+            if let Some(floats) = rows.get_mut(row * width + column..(row + 1) * width) {
+                simd.store(floats, vector);
             }
         }
     }
-}
-
-#[inline(always)]
-pub(crate) fn backward<S: Simd>(simd: S, dx: &mut [f32], dy: &[f32], x: &[f32], vectors: usize, dim: usize) {
-    let rows = dx.chunks_exact_mut(vectors * dim).zip(x.chunks_exact(vectors * dim));
-    for ((dx, x), dy) in rows.zip(dy.chunks_exact(pairs_before(vectors))) {
-        for at in (0..dim).step_by(S::LANES) {
-            // A constant length spares the loop its masks.
-            match dim - at {
-                len if len < S::LANES => backward_row(simd, &mut dx[at..], dy, &x[at..], [vectors, dim, len]),
-                _ => backward_row(simd, &mut dx[at..], dy, &x[at..], [vectors, dim, S::LANES]),
-            }
-        }
-    }
-}
-
-/// Covers the first `len` floats of each vector.
-#[inline(always)]
-fn backward_row<S: Simd>(simd: S, dx: &mut [f32], dy: &[f32], x: &[f32], [vectors, dim, len]: [usize; 3]) {
-    let dx = &mut dx[..x.len()];
-    for later in 1..vectors {
-        let (vector, mut sum) = (simd.load(&x[later * dim..][..len]), simd.zero());
-        for (earlier, &dy) in dy[pairs_before(later)..][..later].iter().enumerate() {
-            let dy = simd.splat(dy);
-            sum = simd.add(sum, simd.mul(dy, simd.load(&x[earlier * dim..][..len])));
-            simd.add_to(&mut dx[earlier * dim..][..len], simd.mul(dy, vector));
-        }
-        simd.add_to(&mut dx[later * dim..][..len], sum);
-    }
-}
-
-#[inline(always)]
-fn pairs_before(vector: usize) -> usize {
-    vector * (vector - 1) / 2
 }

@@ -243,7 +243,7 @@ impl<'a, M: Multiplier> Product<'a, M> {
                     let column = (place.column + vector * lanes + lane).min(self.columns - 1);
                     *loaded = simd.load(&self.b.floats[column * self.depth + level..]);
                 }
-                for (packed, transposed) in packed.iter_mut().zip(transpose(simd, square)) {
+                for (packed, transposed) in packed.iter_mut().zip(simd.transpose(square)) {
                     packed[vector] = transposed;
                 }
             }
@@ -310,16 +310,4 @@ fn store<S: Simd, const N: usize>(simd: S, to: &mut [f32], vectors: [S::Vector; 
         simd.store(to, vector);
     }
     simd.store(last, vectors[N - 1]);
-}
-
-/// Transposes the first `LANES` vectors. Each round moves one bit of a float's row number into its column number.
-#[inline(always)]
-fn transpose<S: Simd>(simd: S, mut square: [S::Vector; LANES_MAX]) -> [S::Vector; LANES_MAX] {
-    for _ in 0..S::LANES.ilog2() {
-        let before = square;
-        for row in 0..S::LANES / 2 {
-            [square[2 * row], square[2 * row + 1]] = simd.zip(before[row], before[row + S::LANES / 2]);
-        }
-    }
-    square
 }

@@ -8,8 +8,9 @@ use oarlock_core::program::step::Kind;
 
 use super::{Lane, Scratch};
 use crate::floats::Floats;
+use crate::kernels::dot::Dot;
 use crate::kernels::product::{Matrix, Start};
-use crate::kernels::{dot, elementwise, norm, rowwise, slices};
+use crate::kernels::{elementwise, norm, rowwise, slices};
 use crate::simd::Simd;
 
 impl Scratch {
@@ -71,11 +72,11 @@ impl Scratch {
                     rowwise::embed_backward_input(simd, dx, dy, &dense[weights.clone()], dim);
                 }
             }
-            Kind::Dot => match lane.gradient(earlier, input)? {
-                Some(dx) if dim.is_multiple_of(S::LANES) => dot::backward(simd, dx, dy, x, x_width / dim, dim),
-                Some(dx) => dot::backward(simd.narrow(), dx, dy, x, x_width / dim, dim),
-                None => {}
-            },
+            Kind::Dot => {
+                if let Some(dx) = lane.gradient(earlier, input)? {
+                    Dot::new(simd, x_width, dim, &mut self.spare[0])?.backward(dx, dy, x);
+                }
+            }
             Kind::Concat => {
                 let mut start = 0;
                 for &input in &step.inputs {

@@ -4,8 +4,9 @@ use oarlock_core::Result;
 use oarlock_core::program::step::Kind;
 
 use super::{Lane, Scratch};
+use crate::kernels::dot::Dot;
 use crate::kernels::product::{Matrix, Start};
-use crate::kernels::{dot, elementwise, norm, rowwise, slices};
+use crate::kernels::{elementwise, norm, rowwise, slices};
 use crate::simd::Simd;
 
 impl Scratch {
@@ -58,10 +59,7 @@ impl Scratch {
             Kind::DenseEmbedding { weights } => {
                 rowwise::embed(simd.narrow(), y, x, &dense[weights.clone()], step.width / x_width);
             }
-            Kind::Dot => {
-                let transposed = self.spare[0].reshape(1, dot::scratch_len(x_width))?;
-                dot::forward(simd, y, x, x_width / lane.dim(), lane.dim(), transposed);
-            }
+            Kind::Dot => Dot::new(simd, x_width, lane.dim(), &mut self.spare[0])?.forward(y, x),
             // A tile of the product would use one of its lanes.
             Kind::Linear { weights, bias } if step.width == 1 => {
                 y.fill(bias.as_ref().map_or(0.0, |bias| dense[bias.start]));

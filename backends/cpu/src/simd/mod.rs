@@ -53,6 +53,18 @@ pub(crate) trait Simd: Copy + Send + Sync {
     fn add_to(self, to: &mut [f32], x: Self::Vector) {
         self.store(to, self.add(self.load(to), x));
     }
+
+    /// Transposes the first `LANES` vectors. Each round moves one bit of a float's row number into its column number.
+    #[inline(always)]
+    fn transpose(self, mut square: [Self::Vector; LANES_MAX]) -> [Self::Vector; LANES_MAX] {
+        for _ in 0..Self::LANES.ilog2() {
+            let before = square;
+            for row in 0..Self::LANES / 2 {
+                [square[2 * row], square[2 * row + 1]] = self.zip(before[row], before[row + Self::LANES / 2]);
+            }
+        }
+        square
+    }
 }
 
 /// An instruction set that this processor is known to have.
