@@ -9,6 +9,8 @@ mod preset;
 mod slots;
 #[doc(hidden)]
 pub mod step;
+#[cfg(test)]
+mod tests;
 
 use alloc::string::String;
 use alloc::vec::Vec;

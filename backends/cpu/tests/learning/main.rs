@@ -50,6 +50,8 @@ fn share_right(graph: Graph, schema: &Schema) -> Vec<f32> {
         scores = trainer.step(&batch);
     }
     let heads = schema.labels.len();
-    let right = |head| (0..ROWS).filter(|&row| scores[row * heads + head].round() == batch.row_labels(row)[head]).count();
+    let right = |head: usize| {
+        (0..ROWS).filter(|&row| scores[row * heads + head].round() == batch.row_labels(row)[head]).count()
+    };
     (0..heads).map(|head| right(head) as f32 / ROWS as f32).collect()
 }

@@ -44,7 +44,8 @@ impl Trainer {
         let (mut numbers, mut pulled, mut table, mut row_of_key) = (HashMap::new(), Vec::new(), Vec::new(), Vec::new());
         for key in batch.slots().iter().copied().zip(batch.keys().iter().copied()) {
             row_of_key.push(*numbers.entry(key).or_insert_with(|| {
-                let first = |at| Weight::new(if at < shape.linear { 0.0 } else { self.rng.symmetric(shape.init_scale) });
+                let first =
+                    |at| Weight::new(if at < shape.linear { 0.0 } else { self.rng.symmetric(shape.init_scale) });
                 let row = self.rows.entry(key).or_insert_with(|| (0..shape.width()).map(first).collect());
                 table.extend(row.iter().map(|weight| weight.value));
                 pulled.push(key);
