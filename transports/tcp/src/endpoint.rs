@@ -1,8 +1,9 @@
 //! The [`Transport`] port.
 
-use std::fmt;
 use std::future::poll_fn;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
+use std::{fmt, mem};
 
 use oarlock_core::ports::{Event, Link, Service, Transport, async_trait};
 use oarlock_core::protocol::Envelope;
@@ -12,11 +13,13 @@ use crate::address::Address;
 use crate::inbox::Inbox;
 use crate::lock;
 use crate::node::TcpNode;
+use crate::spin::Spin;
 
 /// One endpoint of a [`TcpNode`], which it keeps running. Each link is a connection of its own.
 pub struct TcpEndpoint {
     service: Option<Service>,
     inbox: Arc<Inbox>,
+    spin: Mutex<Spin>,
     node: TcpNode,
 }
 
@@ -26,7 +29,7 @@ impl TcpEndpoint {
         if let Some(service) = service {
             lock(&node.shared().services).insert(service, inbox.clone());
         }
-        Self { service, inbox, node }
+        Self { service, inbox, spin: Spin::new().into(), node }
     }
 }
 
@@ -45,11 +48,23 @@ impl Transport for TcpEndpoint {
     }
 
     async fn send(&self, link: Link, envelope: Envelope) -> Result<()> {
-        self.inbox.outgoing(link)?.send(&envelope, &self.node.shared().meters.sent).await
+        self.inbox.outgoing(link)?.send(&envelope, &self.node.shared().meters.sent).await?;
+        lock(&self.spin).handle_message();
+        Ok(())
     }
 
     async fn receive(&self) -> Event {
-        poll_fn(|context| self.inbox.poll_receive(context)).await
+        // The first poll never spins, so that a caller that only looks for an event keeps its core.
+        let mut waited = false;
+        poll_fn(|context| {
+            let event = self.inbox.poll_receive(context);
+            match event {
+                Poll::Ready(_) => lock(&self.spin).handle_message(),
+                Poll::Pending => lock(&self.spin).turn(context, mem::replace(&mut waited, true)),
+            }
+            event
+        })
+        .await
     }
 
     fn close(&self, link: Link) {

@@ -27,6 +27,7 @@ mod listener;
 mod node;
 mod outgoing;
 mod security;
+mod spin;
 mod traffic;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
