@@ -70,8 +70,8 @@ impl DataFile {
         self.content.open(offset)
     }
 
-    /// A hash of the size and the content: all of it up to 1 MiB, and samples of a larger file.
-    /// A pipe is not read, and gives 0.
+    /// A hash of the size and the content: all of it up to 1 MiB, and samples of a larger file (on HDFS, its first
+    /// MiB). A pipe is not read, and gives 0.
     pub fn fingerprint(&self) -> Result<u64> {
         let Some(size) = self.size else { return Ok(0) };
         let mut hasher = Xxh3::new();

@@ -1,6 +1,7 @@
 //! What all stores share: which names they take, and how they word a failure.
 
 use std::fmt::Display;
+use std::hash::{BuildHasher, RandomState};
 
 use oarlock_core::{Error, Result, error};
 
@@ -35,4 +36,10 @@ pub(crate) fn check_range(file: impl Display, size: u64, offset: u64, length: us
 
 pub(crate) fn failed(action: &str, file: impl Display, cause: impl Display) -> Error {
     error!(Storage, "cannot {action} {file}: {cause}")
+}
+
+/// Text that no other call gives, on any machine.
+pub(crate) fn unique() -> String {
+    let random = RandomState::new();
+    format!("{:016x}{:016x}", random.hash_one(0), random.hash_one(1))
 }

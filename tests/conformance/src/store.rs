@@ -78,7 +78,8 @@ async fn a_file_reads_back_at_any_offset(writer: &dyn Store, reader: &dyn Store,
 }
 
 async fn names_are_kept_and_listed_in_byte_order(store: &dyn Store) {
-    const ODD: &str = "a b=%41+[1]*; $(x)";
+    // No wildcard: Hadoop's shell cannot create such a name.
+    const ODD: &str = "a b=%41+é#'; $(x)";
     for name in ["a1", ODD, "B"] {
         assert!(store.commit(&format!("names/{name}"), name.as_bytes()).await.unwrap());
     }

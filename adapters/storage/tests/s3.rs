@@ -1,0 +1,149 @@
+//! S3, on SeaweedFS and on a scripted server. Every client has fixed keys and an endpoint on loopback.
+#![cfg(feature = "s3")]
+
+mod common;
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::{env, fs, thread};
+
+use common::{noise, read, settings};
+use oarlock_conformance::wait::wait;
+use oarlock_core::ErrorKind;
+use oarlock_storage::Storage;
+
+fn storage(port: u16, secret: &str) -> Storage {
+    let endpoint = format!("http://127.0.0.1:{port}");
+    Storage::new(settings(&[
+        ("AWS_ENDPOINT_URL", &endpoint),
+        ("AWS_ACCESS_KEY_ID", "test-key"),
+        ("AWS_SECRET_ACCESS_KEY", secret),
+        // Naming a proxy, and then not using it, keeps the machine's own out.
+        ("AWS_PROXY_URL", &endpoint),
+        ("AWS_PROXY_EXCLUDES", "127.0.0.1"),
+    ]))
+}
+
+fn seaweed(secret: &str) -> Storage {
+    storage(env::var("OARLOCK_TEST_S3_PORT").expect("run `.ci/full s3`").parse().unwrap(), secret)
+}
+
+fn put(storage: &Storage, url: &str, name: &str, content: &[u8]) {
+    let mut file = wait(storage.store(url).unwrap().create(name)).unwrap();
+    wait(file.write(content)).unwrap();
+    wait(file.finish()).unwrap();
+}
+
+/// A server that gives `answer` each request's head, sends back what it returns, and hangs up.
+fn scripted(mut answer: impl FnMut(&str) -> Vec<u8> + Send + 'static) -> Storage {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    thread::spawn(move || {
+        for socket in listener.incoming() {
+            let (mut socket, mut head) = (BufReader::new(socket.unwrap()), String::new());
+            while socket.read_line(&mut head).unwrap() > 2 {}
+            let length = header(&head, "content-length").map_or(0, |length| length.parse().unwrap());
+            socket.read_exact(&mut vec![0; length]).unwrap();
+            socket.get_mut().write_all(&answer(&head)).unwrap();
+        }
+    });
+    storage(port, "test-secret")
+}
+
+fn header<'a>(head: &'a str, name: &str) -> Option<&'a str> {
+    head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+}
+
+fn response(status: u16, headers: &str, length: usize, body: &[u8]) -> Vec<u8> {
+    let fixed = "connection: close\r\netag: \"1\"\r\nlast-modified: Thu, 02 Jan 2025 03:04:05 GMT";
+    [format!("HTTP/1.1 {status} -\r\n{fixed}\r\n{headers}content-length: {length}\r\n\r\n").as_bytes(), body].concat()
+}
+
+#[test]
+#[ignore = "needs SeaweedFS: .ci/full s3"]
+fn passes_the_store_suite() {
+    let storage = seaweed("test-secret");
+    oarlock_conformance::store::check(40 << 20, || storage.store("s3://oarlock/runs/model").unwrap());
+}
+
+#[test]
+#[ignore = "needs SeaweedFS: .ci/full s3"]
+fn input_is_found_and_read() {
+    let (storage, url) = (seaweed("test-secret"), "s3://oarlock/input");
+    common::check_input(&storage, url, |name, content| put(&storage, url, name, content));
+}
+
+#[test]
+#[ignore = "needs SeaweedFS: .ci/full s3"]
+fn a_listing_goes_past_its_first_page() {
+    let (storage, url) = (seaweed("test-secret"), "s3://oarlock/many");
+    let names: Vec<String> = (0..1100).map(|part| format!("part-{part:05}")).collect();
+    names.iter().for_each(|name| put(&storage, url, name, b"x"));
+    assert_eq!(wait(storage.store(url).unwrap().list("")).unwrap(), names);
+    assert_eq!(storage.expand("s3a://oarlock/many/part-*").unwrap().len(), names.len());
+}
+
+#[test]
+#[ignore = "needs SeaweedFS: .ci/full s3"]
+fn a_copy_has_the_same_fingerprint_and_a_replaced_file_is_not_read() {
+    let (storage, url, content) = (seaweed("test-secret"), "s3://oarlock/copies", noise(2 << 20));
+    let local = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&local, &content).unwrap();
+    put(&storage, url, "rows", &content);
+    let file = storage.expand(url).unwrap().remove(0);
+    assert_eq!(file.fingerprint(), storage.expand(local.path().to_str().unwrap()).unwrap()[0].fingerprint());
+    put(&storage, url, "rows", &vec![0; content.len()]);
+    assert!(read(&file, 0).unwrap_err().to_string().contains("has changed"));
+}
+
+#[test]
+#[ignore = "needs SeaweedFS: .ci/full s3"]
+fn a_wrong_key_or_bucket_is_not_taken_for_an_empty_folder() {
+    let error = wait(seaweed("hunter2").store("s3://oarlock/m").unwrap().list("")).unwrap_err();
+    assert!(error.message().contains("SignatureDoesNotMatch") && !error.message().contains("hunter2"), "{error}");
+    let error = seaweed("test-secret").expand("s3://absent/rows").unwrap_err();
+    assert!(error.kind() == ErrorKind::Input && error.message().contains("NoSuchBucket"), "{error}");
+}
+
+#[test]
+fn a_read_resumes_more_often_than_the_client_alone_would() {
+    const SIZE: usize = 12_000;
+    let storage = scripted(|head| {
+        let Some(range) = header(head, "range") else { return response(200, "", SIZE, b"") };
+        let start: usize = range["bytes=".len()..].split('-').next().unwrap().parse().unwrap();
+        let range = format!("content-range: bytes {start}-{}/{SIZE}\r\n", SIZE - 1);
+        response(206, &range, SIZE - start, &noise(SIZE)[start..SIZE.min(start + 1000)])
+    });
+    assert_eq!(read(&storage.expand("s3://bucket/rows").unwrap()[0], 5).unwrap(), noise(SIZE)[5..]);
+}
+
+#[test]
+fn a_commit_whose_answer_was_lost_still_wins() {
+    let mut writer = None;
+    let storage = scripted(move |head| match (&writer, header(head, "x-amz-meta-oarlock-writer")) {
+        (None, first) => {
+            writer = first.map(str::to_owned);
+            response(500, "", 0, b"")
+        }
+        (Some(_), Some(_)) => response(412, "", 0, b""),
+        (Some(writer), None) => response(200, &format!("x-amz-meta-oarlock-writer: {writer}\r\n"), 1, b""),
+    });
+    let store = storage.store("s3://bucket/model").unwrap();
+    assert_eq!([(); 2].map(|()| wait(store.commit("1", b"x")).unwrap()), [true, false]);
+}
+
+#[test]
+fn a_commit_whose_rival_gave_up_is_made_again() {
+    let mut statuses = [409, 404, 200].into_iter();
+    let storage = scripted(move |_| response(statuses.next().unwrap(), "", 0, b""));
+    assert_eq!(wait(storage.store("s3://bucket/model").unwrap().commit("1", b"x")), Ok(true));
+}
+
+#[test]
+fn a_refusal_gives_its_reason_and_not_the_request_that_it_quotes() {
+    let body = b"<?xml?>\n<Error><Code>Denied</Code><Message>No.</Message><Request>token:hunter2</Request></Error>";
+    let storage = scripted(|_| response(403, "", body.len(), body));
+    let error = wait(storage.store("s3://bucket/model").unwrap().commit("1", b"x")).unwrap_err();
+    assert!(error.message().starts_with("cannot write s3://bucket/model/1: "), "{error}");
+    assert!(error.message().ends_with("Denied: No."), "{error}");
+}
