@@ -48,7 +48,7 @@ impl Transport for TcpEndpoint {
     }
 
     async fn send(&self, link: Link, envelope: Envelope) -> Result<()> {
-        self.inbox.outgoing(link)?.send(&envelope, &self.node.shared().meters.sent).await?;
+        self.inbox.outgoing(link)?.send(envelope, &self.node.shared().meters.sent).await?;
         lock(&self.spin).handle_message();
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! A value up to [`ENVELOPE_BYTES_MAX`] is the length of the message that follows. The two highest stand alone.
 
 use oarlock_core::ports::LINK_QUEUE_MIN;
-use oarlock_core::protocol::{ENVELOPE_BYTES_MAX, Envelope};
+use oarlock_core::protocol::ENVELOPE_BYTES_MAX;
 use oarlock_core::{Result, error};
 
 pub(crate) const HEADER_BYTES: usize = 4;
@@ -42,14 +42,4 @@ impl Frame {
             Self::Heartbeat => HEARTBEAT_HEADER,
         })
     }
-}
-
-/// Replaces the content of `frame` with a message and its header.
-pub(crate) fn encode(envelope: &Envelope, frame: &mut Vec<u8>) -> Result<()> {
-    frame.clear();
-    frame.resize(HEADER_BYTES, 0);
-    envelope.encode(frame)?;
-    let header = Frame::Message { bytes: frame.len() - HEADER_BYTES }.header();
-    frame[..HEADER_BYTES].copy_from_slice(&header);
-    Ok(())
 }

@@ -26,6 +26,7 @@ mod incoming;
 mod listener;
 mod node;
 mod outgoing;
+mod parcel;
 mod security;
 mod spin;
 mod traffic;

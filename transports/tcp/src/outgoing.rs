@@ -5,19 +5,20 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::io;
 use std::pin::Pin;
 use std::sync::Mutex;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
-use std::{io, mem};
 
 use futures_lite::future::or;
 use oarlock_core::protocol::Envelope;
 use oarlock_core::{Error, Result, error};
 use tokio::io::AsyncWrite;
 
-use crate::frame::{self, CREDIT, Frame, WINDOW};
+use crate::frame::{CREDIT, Frame, WINDOW};
 use crate::handshake::WriteHalf;
+use crate::parcel::Parcel;
 use crate::traffic::Meter;
 use crate::{Waiters, lock};
 
@@ -38,11 +39,7 @@ struct Gate {
 struct Queue {
     /// `None` once nothing more can be written.
     socket: Option<WriteHalf>,
-    frames: VecDeque<Vec<u8>>,
-    /// How much of the first frame is written.
-    written: usize,
-    /// The largest buffer since the last heartbeat, for the next message.
-    spare: Vec<u8>,
+    frames: VecDeque<Parcel>,
     closing: bool,
     task: Option<Waker>,
 }
@@ -50,8 +47,7 @@ struct Queue {
 impl Outgoing {
     pub(crate) fn new(peer: String, socket: WriteHalf) -> Self {
         let gate = Gate { credit: WINDOW, closed: None, senders: Waiters::new() };
-        let (frames, spare) = Default::default();
-        let queue = Queue { socket: Some(socket), frames, written: 0, spare, closing: false, task: None };
+        let queue = Queue { socket: Some(socket), frames: VecDeque::new(), closing: false, task: None };
         Self { peer, gate: Mutex::new(gate), queue: Mutex::new(queue) }
     }
 
@@ -60,10 +56,9 @@ impl Outgoing {
     }
 
     /// If this is dropped while it waits, nothing was sent.
-    pub(crate) async fn send(&self, envelope: &Envelope, meter: &Meter) -> Result<()> {
+    pub(crate) async fn send(&self, envelope: Envelope, meter: &Meter) -> Result<()> {
         poll_fn(|context| lock(&self.gate).poll_pass(context)).await?;
-        let mut frame = mem::take(&mut lock(&self.queue).spare);
-        frame::encode(envelope, &mut frame).inspect_err(|_| lock(&self.gate).credit += 1)?;
+        let frame = Parcel::message(envelope).inspect_err(|_| lock(&self.gate).credit += 1)?;
         meter.count(frame.len());
         if lock(&self.queue).push(frame) {
             return Ok(());
@@ -73,7 +68,7 @@ impl Outgoing {
 
     /// Tells the peer that [`CREDIT`] more of its messages were received.
     pub(crate) fn send_credit(&self) {
-        lock(&self.queue).push(Frame::Credit.header().to_vec());
+        lock(&self.queue).push(Parcel::signal(Frame::Credit));
     }
 
     pub(crate) fn handle_credit(&self) -> Result<()> {
@@ -108,8 +103,7 @@ impl Outgoing {
                 tokio::time::sleep(heartbeat).await;
                 let mut queue = lock(&self.queue);
                 if queue.frames.is_empty() {
-                    queue.push(Frame::Heartbeat.header().to_vec());
-                    queue.spare = Vec::new();
+                    queue.push(Parcel::signal(Frame::Heartbeat));
                 }
             }
         })
@@ -139,7 +133,7 @@ impl Gate {
 
 impl Queue {
     /// Says whether the stream is still open.
-    fn push(&mut self, frame: Vec<u8>) -> bool {
+    fn push(&mut self, frame: Parcel) -> bool {
         if self.closing || self.socket.is_none() {
             return false;
         }
@@ -165,20 +159,12 @@ impl Queue {
     }
 
     fn poll_write(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut socket = Pin::new(self.socket.as_mut().ok_or(io::ErrorKind::NotConnected)?);
+        let socket = self.socket.as_mut().ok_or(io::ErrorKind::NotConnected)?;
         while let Some(frame) = self.frames.front_mut() {
-            match ready!(socket.as_mut().poll_write(context, &frame[self.written..]))? {
-                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                bytes => self.written += bytes,
-            }
-            if self.written == frame.len() {
-                if frame.capacity() > self.spare.capacity() {
-                    mem::swap(frame, &mut self.spare);
-                }
-                self.frames.pop_front();
-                self.written = 0;
-            }
+            ready!(frame.poll_write(socket, context))?;
+            self.frames.pop_front();
         }
+        let socket = Pin::new(socket);
         if self.closing { socket.poll_shutdown(context) } else { socket.poll_flush(context) }
     }
 
