@@ -97,8 +97,11 @@ fn pool() {
         let lane = |_| (Work::new(&program), Cpu::new().compile(&program, &CompileOptions::default()).unwrap());
         let mut lanes: Vec<_> = (0..cores).map(lane).collect();
         let empty = mean(|| for_each(&pool, 0..threads, |task| _ = black_box(task)));
-        let step = mean(|| for_each(&pool, &mut lanes, |(work, executor)| work.run(&mut **executor)));
-        println!("{threads:4} threads: empty tasks {empty:7.2}, a deepfm lane for each core {step:7.1}");
+        let mut step = || for_each(&pool, &mut lanes, |(work, executor)| work.run(&mut **executor));
+        let (usual, best) = (mean(&mut step), fastest(step).as_micros());
+        println!(
+            "{threads:4} threads: empty tasks {empty:7.2}, a deepfm lane for each core {usual:6.0}, at best {best}"
+        );
     }
 }
 
@@ -186,7 +189,7 @@ fn schema(numbers: usize) -> Schema {
 }
 
 fn preset(preset: Preset, hidden: Option<Vec<usize>>) -> Program {
-    let (schema, mut options) = (schema(if preset.wants_dense_numbers() { 13 } else { 0 }), PresetOptions::default());
+    let (schema, mut options) = (schema(if preset == Preset::Dlrm { 13 } else { 0 }), PresetOptions::default());
     options.hidden = hidden;
     Program::new(preset.graph(&schema, &options).unwrap(), &schema).unwrap()
 }

@@ -13,7 +13,7 @@ const ROWS: usize = 512;
 #[test]
 fn every_preset_but_the_linear_one_learns_a_parity() {
     for &preset in Preset::ALL {
-        let schema = schema(preset.wants_dense_numbers(), vec![Label::new("label", LabelKind::Binary)]);
+        let schema = schema(preset == Preset::Dlrm, vec![Label::new("label", LabelKind::Binary)]);
         let graph = preset.graph(&schema, &PresetOptions::default()).unwrap();
         let right = share_right(graph, &schema)[0];
         assert!(if preset == Preset::Lr { right < 0.6 } else { right > 0.99 }, "{preset} is right on {right}");
