@@ -177,7 +177,7 @@ impl Tally {
     fn kind(&self) -> Kind {
         match () {
             () if self.texts > self.keys + self.floats => Kind::Text,
-            () if self.floats > 1 + self.keys / 50 || self.floats > self.keys => self.floats(),
+            () if self.floats > 1 + self.keys / 50 || self.floats >= self.keys.max(1) => self.floats(),
             () => Kind::Key,
         }
     }

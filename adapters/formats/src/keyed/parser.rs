@@ -140,8 +140,10 @@ impl KeyedParser {
     /// Writes a row to the open row of `batch`, and gives its weight. `counts` is room to work in.
     #[inline]
     pub(crate) fn write(&self, text: &[u8], counts: &mut Vec<usize>, batch: &mut Batch) -> Result<f32, Cause> {
-        if !text.is_ascii() {
-            utf8(text)?;
+        // A fold has no early exit, so it is vectorised. A crash can leave a run of zero bytes where rows were.
+        let is_unusual = text.iter().fold(false, |found, byte| found | (byte.cast_signed() < b' '.cast_signed()));
+        if is_unusual && utf8(text)?.bytes().any(|byte| byte < b' ' && byte != b'\t') {
+            return Err("the row holds a control character".into());
         }
         counts.clear();
         counts.resize(self.counted.len(), 0);

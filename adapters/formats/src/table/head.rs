@@ -8,6 +8,7 @@ use super::{Splitter, TextCells};
 use crate::cause::{Cause, Shown};
 use crate::names::{LABEL_NAMES, Names, folded};
 use crate::number::{Decimal, means_missing, with_mark};
+use crate::recipe::Kind;
 use crate::text::{Lines, RowEnd, Rules, row_end};
 use crate::{Format, Options, Recipe};
 
@@ -74,6 +75,13 @@ impl Sheet {
             return Ok(None);
         }
 
+        let unreadable = readings
+            .iter()
+            .filter_map(|reading| reading.rows.first())
+            .find_map(|row| Some((row.line, row.cells.as_ref().err()?)));
+        if let Some((line, cause)) = unreadable.filter(|_| found.is_none() && reading.width().0 <= 1) {
+            return Err(error!(Input, "{name}:{line}: {cause}"));
+        }
         let rows = &reading.rows[header.map_or(0, |index| index + 1)..];
         let mut rules = Rules { separator: Some(reading.separator), ..Rules::default() };
         let mut names = match header.map(|index| &reading.rows[index]) {
@@ -99,8 +107,9 @@ impl Sheet {
 
         let mut sheet = Self { names, separator: reading.separator, decimal: options.decimal.into(), cells_max };
         if options.decimal.is_none() {
-            sheet.decimal =
-                sheet.find_decimal(rows, recipe).map_err(|(line, cause)| error!(Input, "{name}:{line}: {cause}"))?;
+            sheet.decimal = sheet
+                .find_decimal(rows, recipe, options)
+                .map_err(|(line, cause)| error!(Input, "{name}:{line}: {cause}"))?;
         }
         Ok(Some(sheet))
     }
@@ -123,9 +132,15 @@ impl Sheet {
     }
 
     /// The mark that the columns of numbers use, if their leading rows leave no doubt.
-    fn find_decimal(&self, rows: &[Row], recipe: &Recipe) -> Result<Decimal, (u64, Cause)> {
+    fn find_decimal(&self, rows: &[Row], recipe: &Recipe, options: &Options) -> Result<Decimal, (u64, Cause)> {
         let lists = recipe.features.iter().filter(|feature| feature.is_list).map(|feature| &feature.name);
-        let passed_over: HashSet<_> = lists.chain(&recipe.ignored).map(|name| folded(name)).collect();
+        let passed_over: HashSet<_> =
+            lists.chain(&recipe.ignored).chain(&options.categorical).map(|name| folded(name)).collect();
+        let is_quantity = |name: &str| {
+            recipe.features.iter().all(|feature| feature.kind != Kind::Text || folded(&feature.name) != folded(name))
+        };
+        // `950` beside `1.234` suggests grouped thousands, the more so between semicolons.
+        let plain_min = if self.separator == b';' { 1 } else { 2 };
         let (mut has_point, mut has_comma, mut doubt) = (false, false, None);
         for (column, name) in self.names.iter().enumerate().filter(|(_, name)| !passed_over.contains(&folded(name))) {
             let (mut points, mut commas, mut plain, mut texts, mut dotted) = (0, 0, 0, 0, None);
@@ -143,14 +158,15 @@ impl Sheet {
             }
             if 3 * texts <= points + commas + plain {
                 (has_point, has_comma) = (has_point || points > 0, has_comma || commas > 0);
-                doubt = doubt.or(dotted.filter(|_| plain > 0).map(|(line, cell)| (line, cell, name)));
+                doubt = doubt.or(dotted
+                    .filter(|_| plain >= plain_min && is_quantity(name))
+                    .map(|(line, cell)| (line, cell, name)));
             }
         }
         match (has_point, has_comma, doubt) {
             (true, false, _) => Ok(Decimal::Point),
             (false, true, _) => Ok(Decimal::Comma),
-            // Semicolons come from the countries in which a point groups thousands.
-            (false, false, Some((line, cell, name))) if self.separator == b';' && recipe.decimal.is_none() => Err((
+            (false, false, Some((line, cell, name))) if recipe.decimal.is_none() => Err((
                 line,
                 format!(
                     "{} in the column `{name}` may have a decimal point or group thousands; settle it with \

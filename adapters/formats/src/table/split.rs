@@ -143,7 +143,9 @@ fn trim(text: &[u8], span: &mut (u32, u32)) {
 #[inline]
 pub(crate) fn trimmed(cell: &[u8]) -> &[u8] {
     match cell.trim_ascii() {
-        rest @ ([0x80..=0xff, ..] | [.., 0x80..=0xff]) => str::from_utf8(rest).map_or(rest, |text| text.trim().as_bytes()),
+        rest @ ([0x80..=0xff, ..] | [.., 0x80..=0xff]) => {
+            str::from_utf8(rest).map_or(rest, |text| text.trim().as_bytes())
+        }
         rest => rest,
     }
 }
