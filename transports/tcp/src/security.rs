@@ -143,6 +143,8 @@ impl fmt::Debug for Identity {
 
 #[cfg(test)]
 mod tests {
+    use futures_lite::future::{block_on, zip};
+
     use super::*;
 
     #[test]
@@ -159,5 +161,23 @@ mod tests {
             assert!(error.message().contains("--tls") && error.message().contains("--insecure"));
             assert!(allowed(Security::Insecure, text).is_ok());
         }
+    }
+
+    #[test]
+    fn knowing_the_certificate_without_its_key_admits_nobody() {
+        let ((ours, text), theirs) = (Identity::generate_with_text().unwrap(), Identity::generate().unwrap());
+        let mut trusted = RootCertStore::empty();
+        trusted.add(CertificateDer::from_pem_slice(text.as_bytes()).unwrap()).unwrap();
+        let builder = ClientConfig::builder_with_provider(ours.client.crypto_provider().clone());
+        let trusting = builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(trusted);
+        let admitted = |client: ClientConfig| {
+            let (client, (near, far)) =
+                (Identity { client: client.into(), ..ours.clone() }, tokio::io::duplex(1 << 16));
+            block_on(zip(client.connect(near), ours.accept(far))).1.is_ok()
+        };
+        assert!(!admitted(trusting.clone().with_no_client_auth()));
+        let holding = |identity: &Identity| identity.client.client_auth_cert_resolver.clone();
+        assert!(!admitted(trusting.clone().with_client_cert_resolver(holding(&theirs))));
+        assert!(admitted(trusting.with_client_cert_resolver(holding(&ours))));
     }
 }

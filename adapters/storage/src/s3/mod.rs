@@ -79,11 +79,11 @@ impl Remote for Bucket {
     }
 
     fn sample(&self, file: &File) -> io::Result<Vec<u8>> {
-        let fetch =
-            async |range| Ok(self.get(file, GetRange::Bounded(range)).await?.bytes().await.map_err(failure)?.to_vec());
-        self.threads.wait(
-            stream::iter(sample_ranges(file.size)).map(|range| fetch(range)).buffered(REQUESTS_AT_ONCE).try_concat(),
-        )
+        let fetch = |range| async {
+            let answer = self.get(file, GetRange::Bounded(range)).await?;
+            answer.bytes().await.map(Vec::from).map_err(failure)
+        };
+        self.threads.wait(stream::iter(sample_ranges(file.size)).map(fetch).buffered(REQUESTS_AT_ONCE).try_concat())
     }
 
     fn create(&self, path: &str) -> io::Result<Box<dyn Upload>> {
