@@ -12,9 +12,9 @@ use oarlock_core::hash::{mix, text_key};
 use oarlock_core::ports::{Mark, Source};
 use oarlock_formats::{FeedDesc, Format, MemoryInput, Options, Reader};
 
-const ROWS: u64 = 20_000;
+const ROWS: u64 = 50_000;
 const CHUNK_ROWS: usize = 256;
-const RUNS: usize = 25;
+const RUNS: usize = 15;
 
 /// Turns the token at a place in its row into a key.
 type Baseline = fn(usize, &str) -> u64;

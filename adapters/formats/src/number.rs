@@ -1,5 +1,8 @@
 //! Numbers from text: whole ones eight digits at a time, and a table's in the ways that people write them.
 
+pub(crate) const EACH_BYTE: u64 = 0x0101_0101_0101_0101;
+const TENS: [u64; 9] = [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
+
 /// The eight bytes at `at`, with zeros past the end.
 #[inline(always)]
 pub(crate) fn word(text: &[u8], at: usize) -> u64 {
@@ -15,9 +18,8 @@ pub(crate) fn word(text: &[u8], at: usize) -> u64 {
 /// The value of the digits with which `word` starts, and how many they are. It has no branch.
 #[inline(always)]
 pub(crate) fn leading_digits(word: u64) -> (u64, usize) {
-    const EACH: u64 = 0x0101_0101_0101_0101;
-    let values = word ^ (EACH * b'0' as u64);
-    let above_nine = (values.wrapping_add(EACH * 0x76) | values) & (EACH * 0x80);
+    let values = word ^ (EACH_BYTE * b'0' as u64);
+    let above_nine = (values.wrapping_add(EACH_BYTE * 0x76) | values) & (EACH_BYTE * 0x80);
     let count = above_nine.trailing_zeros() / 8;
     let digits = values.unbounded_shl(64 - 8 * count);
     // Each product joins neighbours: digits to pairs, pairs to fours, fours to the whole.
@@ -29,7 +31,6 @@ pub(crate) fn leading_digits(word: u64) -> (u64, usize) {
 /// The `u64` whose digits start at `at`, and where they end.
 #[inline(always)]
 pub(crate) fn unsigned(text: &[u8], at: usize) -> Option<(u64, usize)> {
-    const TENS: [u64; 9] = [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
     let (mut value, mut count) = leading_digits(word(text, at));
     let mut end = at + count;
     while count == 8 {
@@ -39,6 +40,20 @@ pub(crate) fn unsigned(text: &[u8], at: usize) -> Option<(u64, usize)> {
         end += count;
     }
     (end > at).then_some((value, end))
+}
+
+/// A number like `12` or `0.3651` that starts at `at`, and where it ends.
+///
+/// Up to seven digits and their power of ten are exact in an `f32`, so one division rounds as a full parser does.
+#[inline(always)]
+pub(crate) fn short_decimal(text: &[u8], at: usize) -> Option<(f32, usize)> {
+    let (whole, digits) = leading_digits(word(text, at));
+    if text.get(at + digits) != Some(&b'.') {
+        return (1..8).contains(&digits).then_some((whole as u32 as f32, at + digits));
+    }
+    let (fraction, places) = leading_digits(word(text, at + digits + 1));
+    let value = (whole * TENS[places] + fraction) as u32 as f32 / TENS[places] as u32 as f32;
+    (1..8).contains(&(digits + places)).then_some((value, at + digits + 1 + places))
 }
 
 /// A ready key: a `u64`, or a negative `i64` as its two's complement.
@@ -161,6 +176,18 @@ mod tests {
                 assert_eq!(unsigned(format!("{before}{digits}{after}").as_bytes(), before.len()), expected);
             }
         }
+    }
+
+    #[test]
+    fn short_decimals_equal_the_standard_parser() {
+        for digits in (0..10_000_000).step_by(997).map(|value| format!("{value:07}")) {
+            for text in
+                (0..=7).map(|point| format!("{}.{}", &digits[..point], &digits[point..])).chain([digits.clone()])
+            {
+                assert_eq!(short_decimal(text.as_bytes(), 0), Some((text.parse().unwrap(), text.len())));
+            }
+        }
+        assert_eq!([".", "", "12345678", "1.2345678"].map(|text| short_decimal(text.as_bytes(), 0)), [None; 4]);
     }
 
     #[test]

@@ -97,8 +97,11 @@ impl Reader {
 
     fn completing(inputs: Vec<Arc<dyn Input>>, mut recipe: Recipe, options: &Options) -> Result<Self> {
         let (files, mut notes) = (files(inputs, &recipe, options)?, Vec::new());
-        let learn = if recipe.format.is_table() { table::learn } else { keyed::learn };
-        learn(&files, &mut recipe, options, &mut notes)?;
+        if recipe.format.is_table() {
+            table::learn(&files, &mut recipe, options, &mut notes)?;
+        } else {
+            keyed::learn(&files, &mut recipe, options)?;
+        }
         recipe.check()?;
         let reader = Self::tried(files, recipe, options, Purpose::training(), notes)?;
         if reader.recipe().placed_features().next().is_none() {

@@ -124,10 +124,11 @@ impl Recipe {
             return Err(error!(Usage, "the model was trained on {} files and cannot read {format}", self.format));
         }
         let (mut recipe, given) = (self.clone(), Self::draft(format, options));
-        if !given.labels.is_empty() && given.labels.len() != self.labels.len() && !options.heads.is_empty() {
-            return Err(error!(Usage, "the model has the labels {}", listed(self.labels.iter().map(|l| &l.name))));
-        }
-        if given.labels.len() == self.labels.len() {
+        let is_known = |given: &Label| self.labels.iter().any(|label| folded(&label.name) == folded(&given.name));
+        if !given.labels.iter().all(is_known) {
+            if given.labels.len() != self.labels.len() {
+                return Err(error!(Usage, "the model has the labels {}", listed(self.labels.iter().map(|l| &l.name))));
+            }
             recipe.labels.iter_mut().zip(given.labels).for_each(|(label, given)| label.name = given.name);
         }
         if !given.positive.is_empty() {
@@ -139,7 +140,8 @@ impl Recipe {
             return Err(error!(Usage, "--id-prefixes needs --feed-desc beside it"));
         }
         recipe.format = format;
-        recipe.weight = given.weight.or(recipe.weight);
+        let is_new = |name: &String| self.weight.as_deref().map(folded) != Some(folded(name));
+        recipe.weight = given.weight.filter(is_new).or(recipe.weight);
         recipe.padding_key = given.padding_key.or(recipe.padding_key);
         recipe.no_header |= given.no_header;
         recipe.ignored.extend(given.ignored.into_iter().filter(|name| !self.ignored.contains(name)));

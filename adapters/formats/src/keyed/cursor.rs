@@ -1,6 +1,6 @@
 //! A place in a row of tokens.
 
-use crate::number::unsigned;
+use crate::number::{EACH_BYTE, short_decimal, unsigned, word};
 
 /// Tokens are separated by spaces and tabs. A method that finds nothing leaves the place where it was.
 #[derive(Clone, Copy)]
@@ -34,10 +34,16 @@ impl<'a> Cursor<'a> {
     /// The rest of the token, up to `mark` if it holds one.
     #[inline(always)]
     pub(super) fn until(&mut self, mark: u8) -> &'a [u8] {
-        let rest = &self.text[self.at..];
-        let length = rest.iter().position(|&byte| byte <= b' ' || byte == mark).unwrap_or(rest.len());
-        self.at += length;
-        &rest[..length]
+        let start = self.at;
+        loop {
+            // Past the end a word holds zeros, which end the token too.
+            let bytes = word(self.text, self.at);
+            let ends = first_below(bytes, b' ' + 1) | first_below(bytes ^ (EACH_BYTE * u64::from(mark)), 1);
+            self.at += ends.trailing_zeros() as usize / 8;
+            if ends != 0 {
+                return &self.text[start..self.at];
+            }
+        }
     }
 
     #[inline(always)]
@@ -82,6 +88,10 @@ impl<'a> Cursor<'a> {
             self.at += 1;
             return Some(1.0);
         }
+        if let Some((value, end)) = short_decimal(self.text, self.at).filter(|&(_, end)| self.ends_token(end)) {
+            self.at = end;
+            return Some(value);
+        }
         let (value, length) = fast_float2::parse_partial::<f32, _>(&self.text[self.at..]).ok()?;
         (value.is_finite() && self.ends_token(self.at + length)).then(|| {
             self.at += length;
@@ -93,6 +103,12 @@ impl<'a> Cursor<'a> {
     fn ends_token(&self, at: usize) -> bool {
         self.text.get(at).is_none_or(|&byte| byte <= b' ')
     }
+}
+
+/// A word whose lowest set bit lies in the first byte of `bytes` that is below `limit`.
+#[inline(always)]
+fn first_below(bytes: u64, limit: u8) -> u64 {
+    bytes.wrapping_sub(EACH_BYTE * u64::from(limit)) & !bytes & (EACH_BYTE * 0x80)
 }
 
 /// The tokens of `text`.

@@ -18,7 +18,7 @@ use crate::recipe::{Feature, Kind, Recipe};
 use crate::{Format, Options};
 
 /// Completes `recipe` with the slots that it does not know yet.
-pub(crate) fn learn(files: &[File], recipe: &mut Recipe, options: &Options, notes: &mut Vec<String>) -> Result<()> {
+pub(crate) fn learn(files: &[File], recipe: &mut Recipe, options: &Options) -> Result<()> {
     if recipe.format.leads_with_label() && recipe.labels.is_empty() {
         recipe.labels.push(Label::new("label", LabelKind::Binary));
     }
@@ -30,7 +30,7 @@ pub(crate) fn learn(files: &[File], recipe: &mut Recipe, options: &Options, note
         return Err(error!(Usage, "the format multislot needs --feed-desc"));
     }
     let sample = Sample::take(files, recipe)?;
-    sample.complete(recipe, options, notes).map_err(|cause| error!(Input, "{}: {cause}", sample.first_file))
+    sample.complete(recipe, options).map_err(|cause| error!(Input, "{}: {cause}", sample.first_file))
 }
 
 struct Sample {
@@ -83,7 +83,7 @@ impl Sample {
         Ok(Self { first_file: first_file.ok_or_else(|| crate::reader::no_rows(files))?, slots, is_partial })
     }
 
-    fn complete(&self, recipe: &mut Recipe, options: &Options, notes: &mut Vec<String>) -> Result<(), Cause> {
+    fn complete(&self, recipe: &mut Recipe, options: &Options) -> Result<(), Cause> {
         let names = self.names(recipe, options);
         let places = Names::new(&names, "slot");
         let mut is_taken = vec![false; names.len()];
@@ -131,7 +131,6 @@ impl Sample {
         let has_late = recipe.features.iter().any(|feature| feature.kind == Kind::Late);
         if self.is_partial && recipe.format != Format::Multislot && !has_late {
             recipe.features.push(Feature::new(LATE_SLOT, Kind::Late));
-            notes.push(format!("slots that the first {SAMPLE_ROWS} rows lack will share the slot `{LATE_SLOT}`"));
         }
         Ok(())
     }

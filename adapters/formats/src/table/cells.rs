@@ -100,8 +100,8 @@ pub(super) fn category_key(cell: &[u8], decimal: Decimal) -> u64 {
         }
         table
     }
-    static LAST_BUT_ONE: [u8; 256] = endings(b".,0", b"uUsS");
-    static LAST: [u8; 256] = endings(b"0", b"eE");
+    const LAST_BUT_ONE: [u8; 256] = endings(b".,0", b"uUsS");
+    const LAST: [u8; 256] = endings(b"0", b"eE");
     match *cell {
         [.., a, b] if LAST_BUT_ONE[a as usize] & LAST[b as usize] != 0 => text_key(canonical(cell, decimal)),
         _ => text_key(cell),

@@ -1,5 +1,6 @@
 //! How one text table is written: its separator, its header and its decimal mark.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use oarlock_core::{Result, error};
@@ -146,8 +147,14 @@ impl Sheet {
             let (mut points, mut commas, mut plain, mut texts, mut dotted) = (0, 0, 0, 0, None);
             for row in rows.iter().filter(|row| (self.names.len()..=self.cells_max).contains(&row.cells().len())) {
                 let cell = row.cells()[column].as_bytes();
+                if means_missing(cell) {
+                    continue;
+                }
+                if !cell.iter().any(|byte| matches!(byte, b'.' | b',')) {
+                    *if cell.iter().any(u8::is_ascii_alphabetic) { &mut texts } else { &mut plain } += 1;
+                    continue;
+                }
                 match (with_mark(cell, '.'), with_mark(cell, ',')) {
-                    _ if means_missing(cell) => {}
                     (Some(_), None) => points += 1,
                     (None, Some(_)) => commas += 1,
                     (None, None) => texts += 1,
@@ -207,7 +214,7 @@ impl Reading {
     fn may_head(&self, index: usize) -> bool {
         let row = &self.rows[index];
         let is_alike = |above: &Row| above.cells().len() == row.cells().len() && above.filled() >= row.filled();
-        2 * row.filled() > self.rows.get(index + 1).map_or(0, Row::filled) && !self.rows[..index].iter().any(is_alike)
+        2 * row.filled() >= self.width().0 && !self.rows[..index].iter().any(is_alike)
     }
 }
 
@@ -221,7 +228,7 @@ impl Row {
     }
 }
 
-/// The row that holds most of the names that the job knows.
+/// The first row among those that hold most of the names that the job knows.
 fn find_header<'a>(readings: &'a [Reading], recipe: &Recipe, titles_max: usize) -> Option<(&'a Reading, usize)> {
     let labels = recipe.labels.iter().map(|label| &label.name);
     let mut known: HashSet<_> =
@@ -229,14 +236,22 @@ fn find_header<'a>(readings: &'a [Reading], recipe: &Recipe, titles_max: usize) 
     if recipe.labels.is_empty() {
         known.extend(LABEL_NAMES.map(String::from));
     }
-    let rows =
-        readings.iter().flat_map(|reading| (0..reading.rows.len().min(titles_max + 1)).map(move |at| (reading, at)));
-    let scored = rows.filter(|(reading, index)| reading.may_head(*index)).map(|(reading, index)| {
-        let row = &reading.rows[index];
-        let names: HashSet<_> = row.cells().iter().map(|cell| folded(cell)).collect();
-        ((names.intersection(&known).count(), row.filled()), (reading, index))
-    });
-    scored.filter(|((hits, _), _)| *hits > 0).min_by_key(|&(score, _)| std::cmp::Reverse(score)).map(|(_, found)| found)
+    let mut best = None;
+    for reading in readings {
+        for (index, row) in reading.rows.iter().enumerate().take(titles_max + 1) {
+            let names: HashSet<_> = row.cells().iter().map(|cell| folded(cell)).collect();
+            let hits = names.intersection(&known).count();
+            // Criteo's header is optional, and a row may well hold a value such as `c1`.
+            let is_data = recipe.format == Format::Criteo && names.iter().any(|name| name.parse::<f64>().is_ok());
+            if hits > 0 && !is_data && reading.may_head(index) {
+                let score = (hits, row.cells().len() >= reading.width().0, Reverse(row.line), row.filled());
+                if best.as_ref().is_none_or(|(other, _)| score > *other) {
+                    best = Some((score, (reading, index)));
+                }
+            }
+        }
+    }
+    best.map(|(_, found)| found)
 }
 
 /// The reading in which most rows have the same number of cells, and more than one.

@@ -125,8 +125,12 @@ impl Layout {
         for &(column, at) in &self.texts {
             keys[at] = cells.key(column, self.decimal);
         }
-        for (column, at, buckets) in &self.buckets {
-            keys[*at] = buckets.key(self.number(cells, *column)?);
+        // Reading a number and searching for it are both chains of dependent steps. In separate loops, several overlap.
+        for (column, at, _) in &self.buckets {
+            keys[*at] = self.number(cells, *column)?.to_bits().into();
+        }
+        for (_, at, buckets) in &self.buckets {
+            keys[*at] = buckets.key(f32::from_bits(keys[*at] as u32));
         }
         for other in &self.others {
             self.write_other(other, cells, batch)?;

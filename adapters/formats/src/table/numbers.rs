@@ -19,8 +19,11 @@ impl Buckets {
     /// The number of edges at or below `value`. NaN is missing.
     #[inline(always)]
     pub(super) fn key(&self, value: f32) -> u64 {
-        let below: u32 = self.0.iter().map(|&edge| u32::from(edge <= value)).sum();
-        select_unpredictable(value.is_nan(), MISSING_KEY, below.into())
+        let mut below = 0;
+        for step in [16, 8, 4, 2, 1] {
+            below = select_unpredictable(self.0[below + step - 1] <= value, below + step, below);
+        }
+        select_unpredictable(value.is_nan(), MISSING_KEY, below as u64)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Splitting a row of text into cells.
 
-use memchr::memchr;
+use memchr::memchr_iter;
 use wide::i8x16;
 
 use super::TextCells;
@@ -23,7 +23,19 @@ impl Splitter {
             return Ok(TextCells::new(row, &self.spans));
         }
         utf8(row)?;
-        let is_copied = memchr(b'"', row).is_some() && self.split_quoted(row, separator)?;
+        // Mostly, quotes only wrap whole cells and hold no separator. Then the cells are already found.
+        let mut quotes = memchr_iter(b'"', row).count();
+        for span in &mut self.spans {
+            trim(row, span);
+            if let [b'"', .., b'"'] = row[span.0 as usize..span.1 as usize] {
+                (*span, quotes) = ((span.0 + 1, span.1 - 1), quotes - 2);
+                trim(row, span);
+            }
+        }
+        if quotes == 0 && self.spans.len() <= COLUMNS_MAX {
+            return Ok(TextCells::new(row, &self.spans));
+        }
+        let is_copied = self.split_quoted(row, separator)?;
         let text = if is_copied { &self.copied } else { row };
         self.spans.iter_mut().for_each(|span| trim(text, span));
         Ok(TextCells::new(text, &self.spans))
@@ -131,9 +143,12 @@ fn masks_at(row: &[u8], base: usize, separator: u8) -> (u64, u64) {
     (separators >> seen, low >> seen)
 }
 
-#[inline]
+#[inline(always)]
 fn trim(text: &[u8], span: &mut (u32, u32)) {
     let cell = &text[span.0 as usize..span.1 as usize];
+    if cell.first().is_none_or(u8::is_ascii_graphic) && cell.last().is_none_or(u8::is_ascii_graphic) {
+        return;
+    }
     let rest = trimmed(cell);
     span.0 += (rest.as_ptr().addr() - cell.as_ptr().addr()) as u32;
     span.1 = span.0 + rest.len() as u32;

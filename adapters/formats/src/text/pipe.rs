@@ -1,6 +1,6 @@
 //! A file as the user's command prints it.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread;
@@ -29,11 +29,24 @@ impl Pipe {
         let (report, read_failure) = sync_channel(1);
         let pipe = Self { child, output, read_failure };
         // The failure is sent before `input` closes, so it is there when the command's output ends.
-        thread::Builder::new().name("pipe-command".into()).spawn(move || match io::copy(&mut text, &mut input) {
-            Err(failure) if failure.kind() != ErrorKind::BrokenPipe => drop(report.send(failure)),
-            _ => {}
+        thread::Builder::new().name("pipe-command".into()).spawn(move || {
+            if let Err(failure) = feed(&mut text, &mut input) {
+                let _ = report.send(failure);
+            }
         })?;
         Ok(pipe)
+    }
+}
+
+/// Fails only if reading does. A command that stops taking its input tells by its exit status whether that is a fault.
+fn feed(text: &mut dyn Read, input: &mut dyn Write) -> io::Result<()> {
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        match text.read(&mut buffer) {
+            Ok(count) if count == 0 || input.write_all(&buffer[..count]).is_err() => return Ok(()),
+            Err(failure) if failure.kind() != ErrorKind::Interrupted => return Err(failure),
+            _ => {}
+        }
     }
 }
 

@@ -98,7 +98,7 @@ fn slots_that_appear_late_keep_their_keys_apart() {
         let reader = learn("d", early.repeat(SAMPLE_ROWS) + late, &as_format(format));
         let row = features(&reader, &read(&reader), SAMPLE_ROWS);
         assert!(row.iter().all(|(slot, ..)| slot == "(late)") && row[0] == row[2] && row[0] != row[1], "{row:?}");
-        assert_says(&reader.notes()[0], &["(late)"]);
+        assert_says(reader.describe(), &["(late)"]);
 
         let small = learn("d", early, &as_format(format));
         assert_says(&scoring(&small, "u", late).unwrap().notes()[0], &["no slot for"]);
@@ -162,6 +162,14 @@ fn a_faulty_description_is_located() {
     }
     let command = fed(&FEED.replace("\"cat\"", "\"python reader.py\""));
     assert_says(complaint(vec![file("d", "1 1 0 0 0 0")], &command), &["python reader.py", "--pipe-command"]);
+}
+
+#[test]
+fn a_label_that_is_named_in_another_case_is_found_again() {
+    let (flags, text) = (options(|o| (o.format, o.label) = (Some(Format::Slots), Some("BUY".into()))), "buy:1 a:3");
+    let model = learn("d", text, &flags);
+    let again = Reader::with_recipe(vec![file("d", text)], model.recipe(), &flags, Purpose::labelled()).unwrap();
+    assert_eq!(read(&again), read(&model));
 }
 
 #[test]

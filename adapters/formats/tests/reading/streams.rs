@@ -121,10 +121,10 @@ fn a_command_rewrites_each_file_and_its_failure_is_the_jobs() {
     struct Broken;
     impl Read for Broken {
         fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-            Err(io::Error::other("the disk broke"))
+            Err(io::Error::new(io::ErrorKind::BrokenPipe, "the link broke"))
         }
     }
-    assert_says(complaint(once(b"1 3:1\n".chain(Broken)), &piped("cat")), &["the disk broke"]);
+    assert_says(complaint(once(b"1 3:1\n".chain(Broken)), &piped("cat")), &["the link broke"]);
 }
 
 #[test]

@@ -150,6 +150,14 @@ fn columns_are_found_by_name_in_every_file() {
 }
 
 #[test]
+fn a_row_that_holds_a_columns_name_is_not_the_header() {
+    assert_eq!(read(&learn("d.csv", ",event,label\n0,click,1\n1,view,0\n", &Options::default())).rows(), 2);
+    assert_eq!(read(&learn("d.csv", "Click, by day\na,b,click\nx,y,1\nx,y,0\n", &Options::default())).rows(), 2);
+    let row = format!("1{}{}\n", "\t7".repeat(13), (1..=26).map(|i| format!("\tc{i}")).collect::<String>());
+    assert_eq!(read(&learn("d", row.repeat(2), &as_format(Format::Criteo))).rows(), 2);
+}
+
+#[test]
 fn a_file_without_a_header_keeps_its_first_line() {
     let flags = options(|o| (o.no_header, o.label, o.positive) = (true, Some("3".into()), names(">50K")));
     let reader = learn("d.csv", "|a remark\n39, State, >50k\n50, Self, <=50K\n38, Self, >50K.\n", &flags);
