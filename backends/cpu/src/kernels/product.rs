@@ -99,6 +99,9 @@ impl Products<'_> {
         b: Matrix<'_>,
     ) -> Result<()> {
         let (threads, parts) = (self.threads, self.parts);
+        // No other architecture has a narrower type.
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = &self.rounded;
         match self.engine {
             Engine::F32(Processor::Portable) => Product::new(Portable, start, a, b).share(result, threads, parts),
             #[cfg(target_arch = "x86_64")]
