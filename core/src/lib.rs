@@ -13,20 +13,25 @@ compile_error!("the wire and the model files hold little-endian numbers, which a
 
 mod error;
 
+pub mod client;
+pub mod cluster;
 pub mod dataset;
 pub mod hash;
 pub mod layout;
 pub mod metrics;
-
+pub mod model;
+pub mod optimizer;
 pub mod ports;
-
+pub mod program;
 pub mod protocol;
 pub mod random;
 pub mod segment;
+pub mod server;
+pub mod store;
+pub mod table;
+pub mod worker;
 
 pub use error::{Error, ErrorKind, Result};
-
-pub mod program;
 
 /// Property tests draw from a fixed seed, so that a failure repeats.
 #[cfg(test)]

@@ -135,6 +135,19 @@ impl Batch {
         self.end_row(other.weights[row]);
     }
 
+    /// Keeps the rows for which `weigh` gives a weight, with that weight. It is not asked about skipped rows.
+    pub(crate) fn reweigh(&mut self, spare: &mut Self, mut weigh: impl FnMut(&[f32], f32) -> Option<f32>) {
+        (spare.dense_width, spare.label_width) = (self.dense_width, self.label_width);
+        spare.clear();
+        for row in 0..self.rows() {
+            if let Some(weight) = self.weight(row).and_then(|weight| weigh(self.row_labels(row), weight)) {
+                spare.push_row(self, row);
+                spare.weights[spare.ends.len() - 1] = weight;
+            }
+        }
+        core::mem::swap(self, spare);
+    }
+
     /// The number of rows, skipped ones included.
     #[inline]
     pub fn rows(&self) -> usize {

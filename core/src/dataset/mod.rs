@@ -1,7 +1,17 @@
 //! Rows, from a source to the lanes that train on them.
 
 mod batch;
+mod dealing;
+mod feed;
+mod global;
+mod packed;
+mod reading;
+mod rows;
 mod schema;
 
 pub use batch::Batch;
+pub(crate) use dealing::Position;
+pub use dealing::{BATCH_SIZE_MAX, Dealing, Shuffle};
+pub use feed::{Feed, MicroBatch};
+pub use rows::Rows;
 pub use schema::{DenseSlot, Label, LabelKind, Schema};

@@ -46,3 +46,15 @@ pub fn for_each<T: Send>(threads: &dyn Threads, items: impl IntoIterator<Item = 
     let mut tasks: Vec<Task<'_>> = closures.iter_mut().map(|closure| closure as Task<'_>).collect();
     threads.run(&mut tasks);
 }
+
+/// As [`for_each`], for work that can fail. The error is that of the first item that failed, on any number of threads.
+pub(crate) fn try_for_each<T: Send>(
+    threads: &dyn Threads,
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> crate::Result<()> + Sync,
+) -> crate::Result<()> {
+    let mut items: Vec<_> = items.into_iter().map(|item| (Some(item), Ok(()))).collect();
+    let threads = if items.len() > 1 { threads } else { &Serial };
+    for_each(threads, &mut items, |(item, result)| *result = item.take().map_or(Ok(()), &work));
+    items.into_iter().try_for_each(|(_, result)| result)
+}

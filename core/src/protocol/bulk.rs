@@ -1,40 +1,113 @@
-//! Long runs of numbers, which travel as their little-endian bytes.
+//! Long runs of numbers. They are shared inside a process, and travel between processes as little-endian bytes.
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 use core::marker::PhantomData;
-use core::ops::{Deref, DerefMut};
+use core::ops::{Deref, Range};
 
 use bytemuck::Pod;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// A vector that is encoded and decoded with one copy, not element by element.
-#[derive(Clone, Default, PartialEq)]
-pub(crate) struct Bulk<T>(pub(crate) Vec<T>);
+/// A slice of a shared vector. Cloning and slicing copy nothing; encoding and decoding copy once.
+#[derive(Clone)]
+pub(crate) struct Bulk<T> {
+    all: Option<Arc<Vec<T>>>,
+    span: Range<usize>,
+}
 
-impl<T> Deref for Bulk<T> {
-    type Target = Vec<T>;
+impl<T> Bulk<T> {
+    pub(crate) fn shared(all: &Arc<Vec<T>>) -> Self {
+        Self { all: Some(all.clone()), span: 0..all.len() }
+    }
 
-    fn deref(&self) -> &Vec<T> {
-        &self.0
+    /// The part at `span`. Every part of an empty run is empty, so an optional run is sliced like any other.
+    pub(crate) fn slice(&self, span: Range<usize>) -> Self {
+        if self.span.is_empty() || span.is_empty() {
+            return Self::default();
+        }
+        assert!(span.end <= self.span.len());
+        Self { all: self.all.clone(), span: self.span.start + span.start..self.span.start + span.end }
     }
 }
 
-impl<T> DerefMut for Bulk<T> {
-    fn deref_mut(&mut self) -> &mut Vec<T> {
-        &mut self.0
+impl<T: Clone> Bulk<T> {
+    /// The elements, copied only if they are shared.
+    pub(crate) fn into_vec(self) -> Vec<T> {
+        match self.all {
+            Some(all) if self.span.len() == all.len() => Arc::unwrap_or_clone(all),
+            _ => self.to_vec(),
+        }
+    }
+}
+
+impl<T> Default for Bulk<T> {
+    fn default() -> Self {
+        Self { all: None, span: 0..0 }
+    }
+}
+
+impl<T> From<Vec<T>> for Bulk<T> {
+    fn from(all: Vec<T>) -> Self {
+        Self { span: 0..all.len(), all: Some(Arc::new(all)) }
+    }
+}
+
+impl<T> Deref for Bulk<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        self.all.as_ref().map_or(&[], |all| &all[self.span.clone()])
+    }
+}
+
+impl<T: PartialEq> PartialEq for Bulk<T> {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
     }
 }
 
 impl<T> fmt::Debug for Bulk<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "[{} elements]", self.0.len())
+        write!(f, "[{} elements]", self.span.len())
+    }
+}
+
+/// Hands vectors out as [`Bulk`], and takes them back once every holder has let go.
+#[derive(Debug, Default)]
+pub(crate) struct Recycler<T> {
+    lent: Vec<Arc<Vec<T>>>,
+}
+
+impl<T: Pod> Recycler<T> {
+    const LENT_MAX: usize = 32;
+
+    /// A vector of `len` elements of no particular value. The one lent last is the likeliest to be in the cache.
+    pub(crate) fn take(&mut self, len: usize) -> Vec<T> {
+        let mut vector = self.take_any();
+        vector.resize(len, T::zeroed());
+        vector
+    }
+
+    /// As [`take`](Self::take), of no particular length.
+    pub(crate) fn take_any(&mut self) -> Vec<T> {
+        let free = self.lent.iter().rposition(|lent| Arc::strong_count(lent) == 1);
+        free.and_then(|place| Arc::into_inner(self.lent.remove(place))).unwrap_or_default()
+    }
+
+    pub(crate) fn share(&mut self, vector: Vec<T>) -> Bulk<T> {
+        let all = Arc::new(vector);
+        if self.lent.len() < Self::LENT_MAX {
+            self.lent.push(all.clone());
+        }
+        Bulk::shared(&all)
     }
 }
 
 impl<T: Pod> Serialize for Bulk<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(bytemuck::cast_slice(&self.0))
+        serializer.serialize_bytes(bytemuck::cast_slice(self))
     }
 }
 
@@ -54,9 +127,10 @@ impl<T: Pod> de::Visitor<'_> for Elements<T> {
     }
 
     fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Bulk<T>, E> {
-        if !bytes.len().is_multiple_of(size_of::<T>()) {
-            return Err(E::invalid_length(bytes.len(), &self));
+        match bytes.len() {
+            0 => Ok(Bulk::default()),
+            len if len.is_multiple_of(size_of::<T>()) => Ok(bytemuck::pod_collect_to_vec(bytes).into()),
+            len => Err(E::invalid_length(len, &self)),
         }
-        Ok(Bulk(bytemuck::pod_collect_to_vec(bytes)))
     }
 }

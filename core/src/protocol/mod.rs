@@ -1,12 +1,17 @@
 //! The messages between members, and their encoding.
 
 mod bulk;
+mod call;
+mod control;
 
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use bulk::Bulk;
+pub(crate) use bulk::{Bulk, Recycler};
+pub use call::Flags;
+pub(crate) use call::*;
+pub(crate) use control::*;
 
 use crate::{Result, error};
 
@@ -25,19 +30,37 @@ pub struct Envelope {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Message {
-    Peer { kind: u32, bytes: Bulk<u8> },
+    /// From a client to a server. The answer has the same ticket.
+    Call {
+        ticket: u64,
+        requests: Vec<Request>,
+    },
+    Answer {
+        ticket: u64,
+        result: Result<Answer>,
+    },
+    /// From the coordinator to a member.
+    Order(Order),
+    /// From a member to the coordinator.
+    Report(Report),
+    /// From one client to another.
+    Peer {
+        kind: u32,
+        bytes: Bulk<u8>,
+    },
 }
 
 impl Envelope {
     /// A message from one client to another. `kind` chooses the receiver's handler.
     pub fn peer(kind: u32, bytes: Vec<u8>) -> Self {
-        Self { generation: 0, message: Message::Peer { kind, bytes: Bulk(bytes) } }
+        Self { generation: 0, message: Message::Peer { kind, bytes: bytes.into() } }
     }
 
     /// The kind and the bytes of a message from one client to another.
     pub fn as_peer(&self) -> Option<(u32, &[u8])> {
         match &self.message {
             Message::Peer { kind, bytes } => Some((*kind, bytes)),
+            _ => None,
         }
     }
 

@@ -1,0 +1,151 @@
+//! A member's link to the coordinator. It is opened again whenever it breaks.
+
+use alloc::boxed::Box;
+use core::cell::Cell;
+
+use super::{Member, TICK, Topology};
+use crate::client::connect;
+use crate::model::Directory;
+use crate::ports::{Clock, Event, Link, Service, Store, Transport, sleep_until, timeout};
+use crate::protocol::{Envelope, Message, Order, Report};
+use crate::{Error, ErrorKind, Result, error};
+
+/// What a server or a worker needs to take part in a job.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct MemberPorts<'a> {
+    /// An endpoint that nothing else uses.
+    pub transport: &'a dyn Transport,
+    /// The time.
+    pub clock: &'a dyn Clock,
+    /// The coordinator's address.
+    pub coordinator: &'a str,
+    /// Who this member is.
+    pub member: &'a Member,
+    /// The deadlines.
+    pub topology: Topology,
+    /// Whether the member has been asked to stop. It then leaves after the next commit.
+    pub stop: &'a dyn Fn() -> bool,
+    /// The job's directory, if this member can see it. It tells a coordinator that finished from one that died.
+    pub store: Option<&'a dyn Store>,
+}
+
+impl<'a> MemberPorts<'a> {
+    /// A member that is never asked to stop, and cannot see the job's directory.
+    pub fn new(
+        transport: &'a dyn Transport,
+        clock: &'a dyn Clock,
+        coordinator: &'a str,
+        member: &'a Member,
+        topology: Topology,
+    ) -> Self {
+        Self { transport, clock, coordinator, member, topology, stop: &|| false, store: None }
+    }
+}
+
+/// Keeps a server in its job, and gives the job's result. Run it beside [`serve`](crate::server::serve).
+pub async fn attend(ports: MemberPorts<'_>) -> Result<()> {
+    let attendance = Attendance::new(ports);
+    loop {
+        if let Some((_, Order::End(result))) = attendance.next_order().await {
+            return result;
+        }
+    }
+}
+
+pub(crate) struct Attendance<'a> {
+    pub(crate) ports: MemberPorts<'a>,
+    link: Cell<Option<Link>>,
+    was_connected: Cell<bool>,
+    said_leaving: Cell<bool>,
+}
+
+impl<'a> Attendance<'a> {
+    pub(crate) fn new(ports: MemberPorts<'a>) -> Self {
+        Self { ports, link: Cell::new(None), was_connected: Cell::new(false), said_leaving: Cell::new(false) }
+    }
+
+    /// The next order with its generation, or `None` when the link breaks. A member that cannot join gets an `End`.
+    ///
+    /// While the link is open, dropping the future loses nothing.
+    pub(crate) async fn next_order(&self) -> Option<(u64, Order)> {
+        let MemberPorts { transport, clock, stop, .. } = self.ports;
+        if self.link.get().is_none()
+            && let Some(end) = self.join().await
+        {
+            return Some((0, Order::End(end)));
+        }
+        loop {
+            if stop() && !self.said_leaving.get() {
+                self.report(0, Report::Leaving).await;
+                self.said_leaving.set(true);
+            }
+            match timeout(clock, clock.now() + TICK, transport.receive()).await {
+                Some(Event::Message(link, Envelope { generation, message: Message::Order(order) }))
+                    if self.link.get() == Some(link) =>
+                {
+                    return Some((generation, order));
+                }
+                Some(Event::Closed(link, _)) if self.link.get() == Some(link) => {
+                    self.link.set(None);
+                    return None;
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// A report that cannot be sent is lost with its link, which the coordinator treats as the member's loss.
+    pub(crate) async fn report(&self, generation: u64, report: Report) {
+        if let Some(link) = self.link.get() {
+            drop(self.ports.transport.send(link, Envelope { generation, message: Message::Report(report) }).await);
+        }
+    }
+
+    /// Joins, or gives the result with which the member ends instead.
+    async fn join(&self) -> Option<Result<()>> {
+        let MemberPorts { transport, clock, coordinator, member, topology, stop, store } = self.ports;
+        let deadline = clock.now().saturating_add(topology.join_timeout);
+        if self.was_connected.get() {
+            // A coordinator that accepts a link and drops it must not be called in a tight loop.
+            sleep_until(clock, clock.now() + TICK / 10).await;
+        }
+        let link = loop {
+            if stop() {
+                return Some(Err(error!(Stopped, "{member} was stopped")));
+            }
+            let error: Error =
+                match connect(transport, clock, coordinator, Service::Coordinator, (clock.now() + TICK).min(deadline))
+                    .await
+                {
+                    Ok(link) => break link,
+                    Err(error) => error,
+                };
+            if let Some(store) = store.filter(|_| self.was_connected.get())
+                && Directory::new(store)
+                    .latest()
+                    .await
+                    .is_ok_and(|latest| latest.is_some_and(|record| record.is_finished()))
+            {
+                return Some(Ok(()));
+            }
+            if error.kind() != ErrorKind::Network {
+                return Some(Err(error.about("server 0, the coordinator")));
+            } else if clock.now() >= deadline {
+                let waited = topology.join_timeout.as_secs_f32();
+                return Some(Err(error!(Timeout, "server 0, the coordinator, did not answer in {waited} s: {error}")));
+            }
+        };
+        self.link.set(Some(link));
+        self.was_connected.set(true);
+        self.said_leaving.set(false);
+        self.report(0, Report::Join { member: Box::new(member.clone()), address: transport.address().into() }).await;
+        None
+    }
+}
+
+impl Drop for Attendance<'_> {
+    fn drop(&mut self) {
+        self.link.get().into_iter().for_each(|link| self.ports.transport.close(link));
+    }
+}

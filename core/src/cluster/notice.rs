@@ -1,0 +1,113 @@
+//! What the coordinator tells whoever watches the job.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::metrics::Summary;
+use crate::model::{Epoch, Record};
+use crate::ports::BadRow;
+
+/// One event of a job.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Notice<'a> {
+    /// The job cannot go on until these members have joined.
+    Waiting(&'a str),
+    /// Sent a few times a second while workers are busy.
+    Progress(&'a Pace),
+    /// An epoch has ended, and its test data is evaluated.
+    Epoch(&'a Epoch),
+    /// This record was committed, after training had paused for this long.
+    Committed(&'a Record, Duration),
+    /// A member was lost, so the job returns to its last commit.
+    Recovering(&'a Error),
+    /// A bad row was skipped.
+    Skipped(&'a BadRow),
+    /// Values of the graph.
+    Fetched(&'a Fetched),
+    /// Something that the user should know.
+    Warning(&'a str),
+}
+
+/// What the workers are doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Activity {
+    /// Reading all rows into memory, or shuffling them.
+    #[default]
+    Loading,
+    /// Taking steps.
+    Training,
+    /// Scoring the test data.
+    Testing,
+}
+
+/// How far a job is.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Pace {
+    /// What the workers are doing.
+    pub activity: Activity,
+    /// The open epoch, from 1.
+    pub epoch: u64,
+    /// The share of the activity, or of the epoch, that is done, if that is known.
+    pub fraction: Option<f32>,
+    /// Steps in the model.
+    pub steps: u64,
+    /// Examples in the model.
+    pub examples: u64,
+    /// Examples that workers have computed on since the coordinator started, those lost to a recovery too.
+    pub examples_computed: u64,
+    /// Progressive validation of the first head over the epoch so far.
+    pub running: Summary,
+    /// Table rows on each server.
+    pub keys: Vec<u64>,
+    /// Bytes of loaded rows, over all workers.
+    pub bytes_held: u64,
+    /// The workers' time since the coordinator started.
+    pub phases: Phases,
+    /// The workers' time in each operation, if their executors keep it.
+    pub operations: Vec<(String, Duration)>,
+}
+
+/// Where workers spend their time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Phases {
+    /// Reading, parsing, shuffling, and finding distinct keys.
+    pub reading: Duration,
+    /// Forward and backward passes.
+    pub compute: Duration,
+    /// Encoding and sending to servers.
+    pub network: Duration,
+    /// Waiting for servers, which includes their work, and through them for other workers.
+    pub waiting: Duration,
+}
+
+impl Phases {
+    /// Each phase with its name.
+    pub fn named(&self) -> [(&'static str, Duration); 4] {
+        [("reading", self.reading), ("compute", self.compute), ("network", self.network), ("waiting", self.waiting)]
+    }
+
+    pub(super) fn add(&mut self, other: &Self) {
+        let sums = [&mut self.reading, &mut self.compute, &mut self.network, &mut self.waiting];
+        sums.into_iter().zip(other.named()).for_each(|(sum, (_, time))| *sum = sum.saturating_add(time));
+    }
+}
+
+/// The values of the fetched nodes for lane 0's micro-batch of one step.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Fetched {
+    /// The global step, from 0.
+    pub step: u64,
+    /// The rows of the micro-batch.
+    pub rows: usize,
+    /// For each node that the executor was asked for, its values, row after row.
+    pub values: Vec<Vec<f32>>,
+}

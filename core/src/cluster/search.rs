@@ -1,0 +1,214 @@
+//! OWL-QN: L-BFGS that keeps each step inside one orthant, so that it can minimise an L1 penalty.
+//!
+//! It is written on the servers' vector operations. Only a few numbers an iteration reach the coordinator.
+
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use super::generation::Generation;
+use crate::client::{Flags, Output, PreparedOperations, Vector};
+use crate::store::VectorId;
+use crate::{Result, error};
+
+/// Pairs of differences that approximate the curvature. One more pair of vectors takes the newest until it is accepted.
+const HISTORY: u32 = 10;
+const SUFFICIENT_DECREASE: f64 = 1e-4;
+const BACKOFFS_MAX: u32 = 20;
+/// The search ends when this many iterations together gain less than `TOLERANCE` of the objective.
+const RECENT: usize = 10;
+const TOLERANCE: f64 = 1e-6;
+
+/// The state of the search between iterations. Its vectors are saved with the servers' state.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Search {
+    first_vector: VectorId,
+    /// Oldest first.
+    pairs: Vec<Pair>,
+    /// The last few values of the objective.
+    objectives: Vec<f64>,
+}
+
+/// A change `s` of the weights, and the change `y` of the gradient that came with it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Pair {
+    slot: u32,
+    sy: f64,
+    yy: f64,
+}
+
+impl Search {
+    pub(super) fn objective(&self) -> f64 {
+        self.objectives.last().copied().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Vectors {
+    /// The point that is being tried, and its gradient.
+    trial: Vector,
+    trial_gradient: Vector,
+    first: Vector,
+}
+
+impl Vectors {
+    fn nth(&self, index: u32) -> Vector {
+        Vector { id: VectorId(self.first.id.0 + index), ..self.first }
+    }
+
+    /// The accepted point, its gradient, the direction of search and that of steepest descent.
+    fn named(&self) -> [Vector; 4] {
+        [0, 1, 2, 3].map(|index| self.nth(index))
+    }
+
+    fn pair(&self, slot: u32) -> [Vector; 2] {
+        [4, 5].map(|index| self.nth(index + 2 * slot))
+    }
+}
+
+impl Generation<'_, '_> {
+    /// One iteration. Its first trial is the pass that counts as the epoch.
+    pub(super) async fn search(&mut self) -> Result<()> {
+        let (mut search, vectors) = self.resume_search().await?;
+        let ([x, g, d, _], l1) = (vectors.named(), self.live.config.optimizer.l1);
+        let [mut slope, mut length] = self.direction(&search, vectors).await?;
+        if slope >= 0.0 && !search.pairs.is_empty() {
+            search.pairs.clear();
+            [slope, length] = self.direction(&search, vectors).await?;
+        }
+        let (mut step, backoff) =
+            if search.pairs.is_empty() && slope < 0.0 { (1.0 / libm::sqrt(length), 0.1) } else { (1.0, 0.5) };
+
+        let (start, mut counted, mut accepted) = (self.live.last.progress.clone(), None, None);
+        for _ in 0..BACKOFFS_MAX {
+            self.operate(|list| {
+                list.au_bv_cw([x, d, vectors.trial], [1.0, step as f32, 0.0]);
+                if l1 > 0.0 {
+                    list.fix_omega_signs(x, vectors.trial);
+                }
+                []
+            })
+            .await?;
+            let objective = self.objective(vectors, counted.is_none()).await?;
+            counted.get_or_insert(core::mem::replace(&mut self.live.last.progress, start.clone()));
+            if objective <= search.objective() + SUFFICIENT_DECREASE * step * slope {
+                accepted = Some(objective);
+                break;
+            }
+            step *= backoff;
+        }
+        self.live.last.progress = counted.unwrap_or(start);
+
+        let Some(objective) = accepted else {
+            self.operate(|list| {
+                list.copy(x, vectors.trial);
+                []
+            })
+            .await?;
+            (self.live.last.progress.settled, self.live.last.progress.search) = (true, Some(search));
+            return Ok(());
+        };
+        let slot = (0..=HISTORY).find(|&slot| search.pairs.iter().all(|pair| pair.slot != slot)).unwrap_or(0);
+        let [s, y] = vectors.pair(slot);
+        let [sy, yy] = self
+            .operate(|list| {
+                list.au_bv_cw([vectors.trial, x, s], [1.0, -1.0, 0.0]);
+                list.au_bv_cw([vectors.trial_gradient, g, y], [1.0, -1.0, 0.0]);
+                list.copy(vectors.trial, x);
+                list.copy(vectors.trial_gradient, g);
+                [list.utv(s, y), list.utu(y)]
+            })
+            .await?;
+        // Without positive curvature a pair would turn the direction uphill.
+        search.pairs.extend((sy > 0.0 && yy.is_finite()).then_some(Pair { slot, sy, yy }));
+        search.pairs.drain(..search.pairs.len().saturating_sub(HISTORY as usize));
+        search.objectives.push(objective);
+        let levelled =
+            search.objectives.len() > RECENT && search.objectives.remove(0) - objective <= TOLERANCE * objective.abs();
+        (self.live.last.progress.settled, self.live.last.progress.search) = (levelled || slope >= 0.0, Some(search));
+        Ok(())
+    }
+
+    /// The saved search, or a new one at the present weights.
+    async fn resume_search(&mut self) -> Result<(Search, Vectors)> {
+        let (trial, trial_gradient) = (self.client.value()?, self.client.gradient()?);
+        if let Some(search) = self.live.last.progress.search.clone() {
+            let first = self.client.vector(search.first_vector)?;
+            return Ok((search, Vectors { trial, trial_gradient, first }));
+        }
+        let matrix = self.coordinator.watching(self.client.create_matrix(4 + 2 * (HISTORY + 1))).await?;
+        let vectors = Vectors { trial, trial_gradient, first: matrix.columns().next().unwrap_or(trial) };
+        let (objective, [x, g, ..]) = (self.objective(vectors, false).await?, vectors.named());
+        self.operate(|list| {
+            list.copy(trial, x);
+            list.copy(trial_gradient, g);
+            []
+        })
+        .await?;
+        Ok((Search { first_vector: vectors.first.id, pairs: Vec::new(), objectives: alloc::vec![objective] }, vectors))
+    }
+
+    /// The two-loop recursion. Gives the direction's slope and its squared length.
+    async fn direction(&mut self, search: &Search, vectors: Vectors) -> Result<[f64; 2]> {
+        let ([x, g, d, steepest], l1) = (vectors.named(), self.live.config.optimizer.l1);
+        // Each update of the direction travels with the dot product that follows it.
+        let mut list = PreparedOperations::new();
+        list.make_steepest_descent_direction(steepest, g, x, l1);
+        list.copy(steepest, d);
+        let mut alphas = Vec::new();
+        for pair in search.pairs.iter().rev() {
+            let [s, y] = vectors.pair(pair.slot);
+            let [sd] = self.flush(&mut list, |list| [list.utv(s, d)]).await?;
+            alphas.push(sd / pair.sy);
+            list.au_bv(y, d, (-sd / pair.sy) as f32, 1.0);
+        }
+        if let Some(newest) = search.pairs.last() {
+            list.au(d, (newest.sy / newest.yy) as f32);
+        }
+        for (pair, alpha) in search.pairs.iter().zip(alphas.into_iter().rev()) {
+            let [s, y] = vectors.pair(pair.slot);
+            let [yd] = self.flush(&mut list, |list| [list.utv(y, d)]).await?;
+            list.au_bv(s, d, (alpha - yd / pair.sy) as f32, 1.0);
+        }
+        if l1 > 0.0 {
+            list.fix_direction_signs(d, steepest);
+        }
+        self.flush(&mut list, |list| [list.directional_derivative(d, g, x, l1), list.utu(d)]).await
+    }
+
+    /// Passes over all rows at the trial point, and leaves the gradient of the loss and the L2 penalty.
+    async fn objective(&mut self, vectors: Vectors, counts: bool) -> Result<f64> {
+        self.operate(|list| {
+            list.start_pass();
+            list.reset(vectors.trial_gradient, 0.0);
+            []
+        })
+        .await?;
+        self.coordinator.roster.running.clear();
+        self.take_steps(None, false, counts).await?;
+        let optimizer = self.live.config.optimizer;
+        let [objective] = self
+            .operate(|list| [list.cost(vectors.trial, vectors.trial_gradient, optimizer.l1, optimizer.l2 / 2.0)])
+            .await?;
+        if objective.is_finite() { Ok(objective) } else { Err(error!(Diverged, "the objective is no longer finite")) }
+    }
+
+    async fn operate<const N: usize>(
+        &mut self,
+        prepare: impl FnOnce(&mut PreparedOperations) -> [Output; N],
+    ) -> Result<[f64; N]> {
+        self.flush(&mut PreparedOperations::new(), prepare).await
+    }
+
+    /// Adds to `list`, runs it and empties it.
+    async fn flush<const N: usize>(
+        &mut self,
+        list: &mut PreparedOperations,
+        prepare: impl FnOnce(&mut PreparedOperations) -> [Output; N],
+    ) -> Result<[f64; N]> {
+        let wanted = prepare(list);
+        let outputs =
+            self.coordinator.watching(self.client.do_operation(&core::mem::take(list), Flags::default())).await?;
+        Ok(wanted.map(|output| outputs.scalar(&output)))
+    }
+}

@@ -1,0 +1,372 @@
+//! A commit record: the JSON file that makes a set of data files a model.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::dataset::{Position, Schema};
+use crate::metrics::Summary;
+use crate::optimizer::Optimizer;
+use crate::program::{Graph, Program};
+use crate::store::{Config, Counters, VectorId};
+use crate::table::Shrink;
+use crate::{Result, error};
+
+/// The version of the model directory that this build writes. It reads every earlier one.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// The state of a job at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    format_version: u32,
+    pub(crate) number: u64,
+    /// The number of the record that opened this one's generation.
+    pub(crate) generation: u64,
+    /// Differs between coordinators, so that one knows its own record from a rival's.
+    pub(crate) writer: u64,
+    pub(crate) finished: bool,
+    pub(crate) job: Value,
+    pub(crate) schema: Option<Schema>,
+    pub(crate) graph: Option<Graph>,
+    pub(crate) config: Config,
+    /// Where this run and each run before it began, in steps since the first.
+    pub(crate) runs: Vec<u64>,
+    /// The model that this run goes on from, until the run has saved its own.
+    pub(crate) parent: Option<Parent>,
+    pub(crate) last: State,
+    /// With early stopping, the state after the best epoch.
+    pub(crate) best: Option<State>,
+    pub(crate) history: Vec<Epoch>,
+    pub(crate) recoveries: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct State {
+    pub(crate) progress: Progress,
+    pub(crate) snapshot: Option<Snapshot>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    /// Whole epochs.
+    pub(crate) epochs: u64,
+    /// Steps of whole epochs.
+    pub(crate) steps: u64,
+    /// Where each lane is in the open epoch. Empty between epochs.
+    pub(crate) lanes: Vec<Position>,
+    pub(crate) examples: u64,
+    /// Bad rows that the first epoch passed.
+    pub(crate) skipped_in_training: u64,
+    /// Distinct bad rows, of test data too.
+    pub(crate) skipped: u64,
+    pub(crate) counters: Counters,
+    /// More epochs would change nothing: the search has converged, or early stopping ended it.
+    pub(crate) settled: bool,
+    /// The first head's loss on the test data after the last whole epoch.
+    pub(crate) test_loss: Option<f64>,
+    pub(crate) search: Option<crate::cluster::Search>,
+}
+
+impl Progress {
+    pub(crate) fn steps(&self) -> u64 {
+        self.steps + self.lanes.iter().map(|lane| lane.step).max().unwrap_or(0)
+    }
+}
+
+/// How an epoch went.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Epoch {
+    /// Its number, from 1.
+    pub epoch: u64,
+    /// Steps so far.
+    pub steps: u64,
+    /// Examples so far.
+    pub examples: u64,
+    /// Progressive validation: each row scored before it was learned. It leaves out rows from before a restart.
+    pub train: Summary,
+    /// Each head's metrics on the test data, if there is any.
+    pub test: Vec<Summary>,
+    /// What OWL-QN minimises.
+    pub objective: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Parent {
+    pub(crate) optimizer: Optimizer,
+    pub(crate) snapshot: Snapshot,
+    pub(crate) shrink: Shrink,
+}
+
+/// The data files of all servers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Snapshot {
+    pub(crate) parts: Vec<Part>,
+}
+
+/// The data files of one server.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Part {
+    pub(crate) dense: Range<usize>,
+    pub(crate) first_shard: usize,
+    /// Rows in each shard.
+    pub(crate) rows: Vec<u32>,
+    /// Keys that wait for admission in each shard. Empty if there are none.
+    pub(crate) waiting: Vec<u32>,
+    /// The server's other vectors that the state file holds.
+    pub(crate) vectors: Vec<VectorId>,
+    pub(crate) digest: Hex,
+    pub(crate) weights: DataFile,
+    /// An export has none.
+    pub(crate) state: Option<DataFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DataFile {
+    pub(crate) name: String,
+    pub(crate) size: u64,
+    pub(crate) checksum: Hex,
+}
+
+/// A 128-bit hash, as text, because JSON readers round large numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub(crate) struct Hex(pub(crate) u128);
+
+impl From<Hex> for String {
+    fn from(hash: Hex) -> Self {
+        alloc::format!("{:032x}", hash.0)
+    }
+}
+
+impl TryFrom<String> for Hex {
+    type Error = core::num::ParseIntError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        u128::from_str_radix(&text, 16).map(Self)
+    }
+}
+
+impl Snapshot {
+    pub(crate) fn files(&self) -> impl Iterator<Item = &DataFile> {
+        self.parts.iter().flat_map(|part| [&part.weights].into_iter().chain(&part.state))
+    }
+}
+
+/// What leads a record's file, before the checksum's 16 digits.
+const OPENING: &str = "{\"checksum\":\"";
+
+impl Record {
+    /// A job that has not begun. `job` is stored for the caller, and means nothing here.
+    pub fn new(config: Config, program: Option<&Program>, job: Value) -> Self {
+        Self {
+            format_version: FORMAT_VERSION,
+            number: 0,
+            generation: 0,
+            writer: 0,
+            finished: false,
+            job,
+            schema: program.map(|program| program.schema().clone()),
+            graph: program.map(|program| program.graph().clone()),
+            config,
+            runs: alloc::vec![0],
+            parent: None,
+            last: State::default(),
+            best: None,
+            history: Vec::new(),
+            recoveries: 0,
+        }
+    }
+
+    /// Makes a job that has not begun go on from the model of `parent`, after `shrink`.
+    ///
+    /// With `expire_after`, rows that none of that many last runs has touched are dropped too.
+    pub fn inherit(&mut self, parent: &Self, mut shrink: Shrink, expire_after: Option<usize>) -> Result<()> {
+        let (state, layouts) = (parent.kept(), [&parent.config.layout, &self.config.layout]);
+        let snapshot = state.snapshot.clone().ok_or_else(|| error!(Model, "it holds no model"))?;
+        let [before, now] = layouts.map(|layout| layout.row.width());
+        if before != now {
+            return Err(error!(
+                Usage,
+                "its table rows have {before} weights, but this job's have {now}; keep its --model and --dim"
+            ));
+        }
+        if layouts[0] != layouts[1] || parent.config.shards != self.config.shards {
+            return Err(error!(
+                Usage,
+                "it has other layers, tables or shards than this job; keep its --model, --hidden and --shards"
+            ));
+        }
+        self.runs = parent.runs.clone();
+        shrink.seen_since =
+            expire_after.and_then(|runs| self.runs.len().checked_sub(runs)).map(|run| match self.runs.get(run) {
+                Some(&first_step) => first_step,
+                None => u64::MAX,
+            });
+        self.runs.push(parent.first_step() + state.progress.steps());
+        self.last.progress.counters = Counters {
+            // The schedule's step is this count over the number of lanes, which may have changed.
+            batches: state.progress.counters.batches.div_ceil(parent.config.lanes as u64) * self.config.lanes as u64,
+            ..state.progress.counters
+        };
+        self.parent = Some(Parent { optimizer: parent.config.optimizer, snapshot, shrink });
+        Ok(())
+    }
+
+    /// Makes a job that has not begun the successor of `latest`, the last record of the directory that it will use.
+    pub fn follow(&mut self, latest: &Self) {
+        self.number = latest.number;
+    }
+
+    /// Replaces what is stored for the caller, as a job is resumed with other settings.
+    pub fn set_job(&mut self, job: Value) {
+        self.job = job;
+    }
+
+    /// Whether the job is finished, and a plan of `epochs` would add nothing to it.
+    pub fn is_done_after(&self, epochs: u64) -> bool {
+        self.finished && (self.last.progress.settled || self.last.progress.epochs >= epochs)
+    }
+
+    /// Steps that earlier runs took.
+    pub(crate) fn first_step(&self) -> u64 {
+        self.runs.last().copied().unwrap_or(0)
+    }
+
+    /// The state that readers get: a finished job's best, or else the last.
+    pub(crate) fn kept(&self) -> &State {
+        self.best.as_ref().filter(|_| self.finished).unwrap_or(&self.last)
+    }
+
+    /// The version of the directory's format.
+    pub fn format_version(&self) -> u32 {
+        self.format_version
+    }
+
+    /// Whether the job ran to its end.
+    pub fn is_finished(&self) -> bool {
+        self.finished
+    }
+
+    /// Whether any weights were saved.
+    pub fn has_model(&self) -> bool {
+        self.last.snapshot.is_some()
+    }
+
+    /// Whether it holds optimizer state. An export does not.
+    pub fn can_train(&self) -> bool {
+        self.last.snapshot.iter().flat_map(|snapshot| &snapshot.parts).all(|part| part.state.is_some())
+    }
+
+    /// What [`new`](Self::new) was given.
+    pub fn job(&self) -> &Value {
+        &self.job
+    }
+
+    /// The model's shape and rules.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The program, checked again. A model that a library client saved has none.
+    pub fn program(&self) -> Result<Program> {
+        let (Some(graph), Some(schema)) = (&self.graph, &self.schema) else {
+            return Err(error!(Model, "a library client saved these parameters, so they have no graph to score with"));
+        };
+        let program = Program::new(graph.clone(), schema)?;
+        match *program.layout() == self.config.layout {
+            true => Ok(program),
+            false => Err(error!(Model, "the model's graph does not fit its weights")),
+        }
+    }
+
+    /// Whole epochs in the model.
+    pub fn epochs(&self) -> u64 {
+        self.kept().progress.epochs
+    }
+
+    /// This job's steps in the model.
+    pub fn steps(&self) -> u64 {
+        self.kept().progress.steps()
+    }
+
+    /// This job's examples in the model, over all epochs and restarts.
+    pub fn examples(&self) -> u64 {
+        self.kept().progress.examples
+    }
+
+    /// Distinct bad rows that were skipped.
+    pub fn skipped_rows(&self) -> u64 {
+        self.last.progress.skipped
+    }
+
+    /// How often the job went back to a commit because a member was lost.
+    pub fn recoveries(&self) -> u64 {
+        self.recoveries
+    }
+
+    /// Each whole epoch, those after the best too.
+    pub fn history(&self) -> &[Epoch] {
+        &self.history
+    }
+
+    fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.kept().snapshot.iter().flat_map(|snapshot| &snapshot.parts)
+    }
+
+    /// The number of table rows.
+    pub fn keys(&self) -> u64 {
+        self.parts().flat_map(|part| &part.rows).map(|&rows| u64::from(rows)).sum()
+    }
+
+    /// The size of the model's data files.
+    pub fn bytes(&self) -> u64 {
+        self.kept().snapshot.iter().flat_map(Snapshot::files).map(|file| file.size).sum()
+    }
+
+    /// A hash of all weights, optimizer state and counts. It does not depend on how they lie in files.
+    pub fn digest(&self) -> String {
+        Hex(self.parts().map(|part| part.digest.0).fold(0, u128::wrapping_add)).into()
+    }
+
+    /// The file's text after its checksum.
+    fn body(&self) -> String {
+        let json = serde_json::to_string(self).expect("a record has only text for keys");
+        alloc::format!("\",\n{}\n", &json[1..])
+    }
+
+    pub(crate) fn checksum(&self) -> u64 {
+        xxh3_64(self.body().as_bytes())
+    }
+
+    pub(crate) fn to_json(&self) -> String {
+        let body = self.body();
+        alloc::format!("{OPENING}{:016x}{body}", xxh3_64(body.as_bytes()))
+    }
+
+    pub(crate) fn from_json(json: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            format_version: u32,
+        }
+        let damaged = |cause| error!(Model, "the record is damaged: {cause}");
+        let Version { format_version } = serde_json::from_slice(json).map_err(damaged)?;
+        if format_version > FORMAT_VERSION {
+            return Err(error!(
+                Model,
+                "its format is version {format_version}, and this Oarlock reads up to {FORMAT_VERSION}; use a newer one"
+            ));
+        }
+        let parts = json.strip_prefix(OPENING.as_bytes()).and_then(|rest| rest.split_at_checked(16));
+        if parts.is_none_or(|(digits, body)| digits != alloc::format!("{:016x}", xxh3_64(body)).as_bytes()) {
+            return Err(error!(Model, "the record is damaged: its checksum differs"));
+        }
+        let record: Self = serde_json::from_slice(json).map_err(damaged)?;
+        record.config.check().map_err(|cause| error!(Model, "the record is damaged: {cause}"))?;
+        Ok(record)
+    }
+}

@@ -1,0 +1,117 @@
+//! Safetensors files, written and read front to back, with a checksum over every byte.
+
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use serde_json::{Map, json};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::Directory;
+use super::record::{DataFile, Hex};
+use crate::ports::{FileReader, FileWriter};
+use crate::{Error, Result, error};
+
+/// The tensors of a file, in the order of their bytes.
+#[derive(Default)]
+pub(super) struct Header {
+    tensors: Map<String, serde_json::Value>,
+    end: u64,
+}
+
+impl Header {
+    /// `dtype` ends in its number of bits. A tensor without elements is left out.
+    pub(super) fn add(&mut self, name: String, dtype: &str, shape: &[usize]) {
+        let bits: u64 = dtype[1..].parse().expect("a dtype is a letter and a number");
+        let (start, bytes) = (self.end, shape.iter().map(|&len| len as u64).product::<u64>() * bits / 8);
+        if bytes > 0 {
+            self.end += bytes;
+            self.tensors.insert(name, json!({ "dtype": dtype, "shape": shape, "data_offsets": [start, self.end] }));
+        }
+    }
+}
+
+pub(super) struct TensorWriter {
+    file: Box<dyn FileWriter>,
+    hasher: Box<Xxh3Default>,
+    name: String,
+    size: u64,
+}
+
+impl TensorWriter {
+    pub(super) async fn create(directory: &Directory<'_>, name: String, header: Header) -> Result<Self> {
+        let mut json = serde_json::to_vec(&header.tensors).expect("a header has only text for keys");
+        json.resize(json.len().next_multiple_of(8), b' ');
+        let file = directory.store.create(&directory.path(&name)).await?;
+        let mut writer = Self { file, hasher: Box::default(), name, size: 0 };
+        writer.write(&(json.len() as u64).to_le_bytes()).await?;
+        writer.write(&json).await?;
+        Ok(writer)
+    }
+
+    pub(super) async fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.hasher.update(bytes);
+        self.size += bytes.len() as u64;
+        self.file.write(bytes).await
+    }
+
+    pub(super) async fn finish(self) -> Result<DataFile> {
+        self.file.finish().await?;
+        Ok(DataFile { name: self.name, size: self.size, checksum: Hex(self.hasher.digest128()) })
+    }
+}
+
+/// The record gives every tensor's size, so the header is checked with the rest but never trusted.
+pub(super) struct TensorReader {
+    file: Box<dyn FileReader>,
+    hasher: Box<Xxh3Default>,
+    shown: String,
+    checksum: Hex,
+    at: u64,
+}
+
+impl TensorReader {
+    /// Opens a file and moves to its first tensor.
+    pub(super) async fn open(directory: &Directory<'_>, entry: &DataFile) -> Result<Self> {
+        let shown = directory.shown(&entry.name);
+        let file = directory.store.open(&directory.path(&entry.name)).await?;
+        let file = file.ok_or_else(|| error!(Model, "{shown}: the file is missing"))?;
+        let mut reader = Self { file, hasher: Box::default(), shown, checksum: entry.checksum, at: 0 };
+        if reader.file.size() != entry.size {
+            return Err(reader.damaged(format_args!("it has {} bytes, not {}", reader.file.size(), entry.size)));
+        }
+        let header_len = bytemuck::pod_read_unaligned(&reader.read(8).await?);
+        reader.skip(header_len).await?;
+        Ok(reader)
+    }
+
+    pub(super) fn damaged(&self, cause: impl core::fmt::Display) -> Error {
+        error!(Model, "{}: the file is damaged: {cause}", self.shown)
+    }
+
+    pub(super) async fn read(&mut self, len: u64) -> Result<Vec<u8>> {
+        if len > self.file.size() - self.at {
+            return Err(self.damaged("it ends before its tensors do"));
+        }
+        let mut bytes = alloc::vec![0; len as usize];
+        if len > 0 {
+            self.file.read_at(self.at, &mut bytes).await?;
+        }
+        self.hasher.update(&bytes);
+        self.at += len;
+        Ok(bytes)
+    }
+
+    async fn skip(&mut self, mut len: u64) -> Result<()> {
+        while len > 0 {
+            len -= self.read(len.min(1 << 20)).await?.len() as u64;
+        }
+        Ok(())
+    }
+
+    /// Reads to the end, and compares the checksum.
+    pub(super) async fn finish(mut self) -> Result<()> {
+        self.skip(self.file.size() - self.at).await?;
+        if Hex(self.hasher.digest128()) == self.checksum { Ok(()) } else { Err(self.damaged("its checksum differs")) }
+    }
+}

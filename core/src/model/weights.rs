@@ -1,0 +1,175 @@
+//! A stored model in one process's memory.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+
+use super::record::{Snapshot, State};
+use super::tensors::TensorReader;
+use super::{Directory, Record, files};
+use crate::dataset::Batch;
+use crate::optimizer::{Method, Optimizer, Rule};
+use crate::ports::{Executor, LaneOutput, LaneWork, Pass, Threads, try_for_each};
+use crate::store::Holding;
+use crate::table::rows::{CLICK, SHOW, floats, key_of};
+use crate::table::{Distinct, Missing};
+use crate::{ErrorKind, Result, error};
+
+/// The weights and counts of a model, without optimizer state. Any number of threads can read them.
+#[derive(Debug)]
+pub struct Weights {
+    record: Record,
+    holding: Holding,
+}
+
+/// One row of a table.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct TableRow<'a> {
+    /// The table's name.
+    pub table: &'a str,
+    /// The key.
+    pub key: u64,
+    /// Examples that held the key.
+    pub show: u32,
+    /// Those of them with a positive label.
+    pub click: u32,
+    /// The linear weights, then the embedding.
+    pub weights: &'a [f32],
+}
+
+impl Directory<'_> {
+    /// Runs `read` on the last model. If a running job outdates its files meanwhile, this starts over on the new one.
+    async fn read_model<T>(&self, read: impl AsyncFn(&Record, &Snapshot) -> Result<T>) -> Result<(Record, T)> {
+        const ATTEMPTS: usize = 100;
+        let mut record = self.model().await?;
+        for _ in 0..ATTEMPTS {
+            let snapshot = record.kept().snapshot.as_ref().ok_or_else(|| error!(Model, "the record names no files"))?;
+            match read(&record, snapshot).await {
+                Ok(result) => return Ok((record, result)),
+                Err(error) if matches!(error.kind(), ErrorKind::Model | ErrorKind::Storage) => {
+                    match self.model().await? {
+                        newer if newer.number > record.number => record = newer,
+                        _ => return Err(error),
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Err(error!(Timeout, "{}: the job commits faster than its model can be read", self.location()))
+    }
+
+    /// The last record that has a model, after the checksum of each of the model's files has been compared.
+    pub async fn verify(&self) -> Result<Record> {
+        let verified = self.read_model(async |_, snapshot| {
+            let mut readers = Vec::new();
+            for file in snapshot.files() {
+                readers.push(TensorReader::open(self, file).await?);
+            }
+            for reader in readers {
+                reader.finish().await?;
+            }
+            Ok(())
+        });
+        Ok(verified.await?.0)
+    }
+
+    /// Loads the last model.
+    pub async fn load(&self, threads: &dyn Threads) -> Result<Weights> {
+        let loaded = self.read_model(async |record, snapshot| {
+            let mut config = record.config.clone();
+            config.optimizer = Optimizer::new(Rule::new(Method::Sgd, 0.0));
+            let mut holding = Holding::new(config, 0, 1)?;
+            files::load(&mut holding, &record.config, snapshot, self, false, threads).await?;
+            Ok(holding)
+        });
+        let (record, holding) = loaded.await?;
+        Ok(Weights { record, holding })
+    }
+}
+
+impl Weights {
+    /// The record that named these weights.
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    /// The dense vector.
+    pub fn dense(&self) -> &[f32] {
+        &self.holding.dense.weights
+    }
+
+    /// Every table row, shard by shard.
+    pub fn rows(&self) -> impl Iterator<Item = TableRow<'_>> {
+        self.holding.tables.shards.iter().flat_map(move |shard| {
+            shard.rows.iter().zip(shard.tables()).map(move |(row, table)| TableRow {
+                table: &self.record.config.layout.tables[usize::from(table)],
+                key: key_of(row),
+                show: row[SHOW],
+                click: row[CLICK],
+                weights: floats(row),
+            })
+        })
+    }
+
+    /// Writes this model into a directory that holds none. `writer` should differ between callers.
+    pub async fn export(&self, into: &Directory<'_>, writer: u64, threads: &dyn Threads) -> Result<Record> {
+        let taken = || error!(Usage, "{} already holds a model; choose another --out", into.location());
+        let latest = into.latest().await?;
+        if latest.as_ref().is_some_and(Record::has_model) {
+            return Err(taken());
+        }
+        let number = latest.map_or(1, |record| record.number + 1);
+        let part = files::write(&self.holding, into, number, writer, None, threads).await?;
+        let mut record = self.record.clone();
+        record.last = State { snapshot: Some(Snapshot { parts: alloc::vec![part] }), ..self.record.kept().clone() };
+        (record.number, record.generation, record.writer, record.best) = (number, number, writer, None);
+        if into.commit(&record).await? { Ok(record) } else { Err(taken()) }
+    }
+}
+
+/// Scores batches with a compiled program. Keys that have no row read as zeros.
+pub struct Scorer {
+    executor: Box<dyn Executor>,
+    table_of_slot: Vec<Option<u16>>,
+    lanes: Vec<Lane>,
+}
+
+#[derive(Default)]
+struct Lane {
+    distinct: Distinct,
+    row_of_key: Vec<u32>,
+    rows: Vec<f32>,
+    output: LaneOutput,
+}
+
+impl Scorer {
+    /// A scorer for the program that `executor` was compiled from.
+    pub fn new(program: &crate::program::Program, executor: Box<dyn Executor>) -> Self {
+        Self { executor, table_of_slot: program.table_of_slot().to_vec(), lanes: Vec::new() }
+    }
+
+    /// Scores the batches in parallel, and gives each one's output. A row's score depends on no other row.
+    pub fn score(
+        &mut self,
+        weights: &Weights,
+        batches: &[&Batch],
+        threads: &dyn Threads,
+    ) -> Result<impl Iterator<Item = &LaneOutput>> {
+        self.lanes.resize_with(batches.len().max(self.lanes.len()), Lane::default);
+        let (tables, table_of_slot) = (&weights.holding.tables, &self.table_of_slot);
+        try_for_each(threads, self.lanes.iter_mut().zip(batches), |(lane, batch)| {
+            lane.row_of_key.clear();
+            lane.distinct.start(batch.keys().len());
+            lane.distinct.add_batch(batch, table_of_slot, 0, &mut lane.row_of_key);
+            let (keys, _) = lane.distinct.finish(&tables.rules.placement, &mut lane.row_of_key);
+            lane.rows.resize(keys.len() * tables.rules.row.width(), 0.0);
+            tables.read(keys.as_keys(), None, Missing::Zeros, &mut lane.rows)
+        })?;
+        let lanes = (0..).zip(&mut self.lanes).zip(batches);
+        let mut work: Vec<_> = lanes
+            .map(|((number, lane), batch)| LaneWork::new(number, batch, &lane.row_of_key, &lane.rows, &mut lane.output))
+            .collect();
+        self.executor.run(&Pass::scoring(weights.dense()), &mut work, threads)?;
+        Ok(self.lanes[..batches.len()].iter().map(|lane| &lane.output))
+    }
+}

@@ -1,0 +1,155 @@
+//! Update rules and their schedules. Every rule works on gradients that are summed over a step's rows.
+
+mod schedule;
+mod update;
+
+use serde::{Deserialize, Serialize};
+
+pub use schedule::Schedule;
+pub(crate) use update::{Update, all_finite};
+
+use crate::layout::{Role, RowShape};
+use crate::{Result, error};
+
+/// How a weight follows its gradient. `docs/models.md` gives the formulas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Method {
+    /// Plain gradient descent.
+    Sgd,
+    /// Gradient descent with a velocity that decays by 0.9.
+    Momentum,
+    /// A rate that falls with the sum of squared gradients. An embedding has one such sum.
+    Adagrad,
+    /// Adam, with decays of 0.9 and 0.999.
+    Adam,
+    /// FTRL-Proximal, with β = 1.
+    Ftrl,
+}
+
+/// A method at a rate.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Rule {
+    /// The formula.
+    pub method: Method,
+    /// The learning rate, before the schedule.
+    pub rate: f32,
+}
+
+/// The rules of a whole model.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Optimizer {
+    /// For the linear weights of table rows and dense inputs, and for the intercept.
+    pub linear: Rule,
+    /// For embeddings.
+    pub embedding: Rule,
+    /// For dense layers.
+    pub dense: Rule,
+    /// Scales all three rates.
+    pub schedule: Schedule,
+    /// The L1 penalty on each weight that a step touches. Biases and the intercept have none.
+    pub l1: f32,
+    /// The L2 penalty, likewise: it adds `l2 * w` to the gradient.
+    pub l2: f32,
+}
+
+impl Rule {
+    /// `method` at `rate`.
+    pub fn new(method: Method, rate: f32) -> Self {
+        Self { method, rate }
+    }
+
+    /// Floats of state for a run of `len` weights of a table row.
+    fn row_state(&self, len: usize) -> usize {
+        match self.method {
+            Method::Adagrad => len.min(1),
+            method => method.states() * len,
+        }
+    }
+}
+
+impl Method {
+    /// Floats of state for each dense weight.
+    fn states(self) -> usize {
+        match self {
+            Self::Sgd => 0,
+            Self::Momentum | Self::Adagrad => 1,
+            Self::Adam | Self::Ftrl => 2,
+        }
+    }
+}
+
+impl Default for Optimizer {
+    /// AdaGrad on tables and Adam on dense layers.
+    fn default() -> Self {
+        Self {
+            embedding: Rule::new(Method::Adagrad, 0.02),
+            dense: Rule::new(Method::Adam, 0.001),
+            ..Self::new(Rule::new(Method::Adagrad, 0.05))
+        }
+    }
+}
+
+impl Optimizer {
+    /// One rule for every weight, at a constant rate and without penalties.
+    pub fn new(rule: Rule) -> Self {
+        Self { linear: rule, embedding: rule, dense: rule, schedule: Schedule::Constant, l1: 0.0, l2: 0.0 }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let rates = [self.linear, self.embedding, self.dense].map(|rule| ("a learning rate", rule.rate));
+        for (name, value) in rates.into_iter().chain([("l1", self.l1), ("l2", self.l2)]) {
+            if !(value.is_finite() && value >= 0.0) {
+                return Err(error!(Usage, "{name} is {value}; it must be finite and not negative"));
+            }
+        }
+        self.schedule.check()
+    }
+
+    /// Floats of state in a table row: the linear weights', and the embedding's.
+    pub(crate) fn row_state(&self, row: RowShape) -> [usize; 2] {
+        [self.linear.row_state(row.linear), self.embedding.row_state(row.dim)]
+    }
+
+    /// Floats of state for each dense weight. All parameters get as many, so that the state splits like the weights.
+    pub(crate) fn dense_states(&self) -> usize {
+        self.dense.method.states().max(self.linear.method.states())
+    }
+
+    /// Whether state that `other` left means the same here.
+    pub(crate) fn shares_state_with(&self, other: &Self) -> [bool; 2] {
+        let linear = self.linear.method == other.linear.method;
+        [linear && self.embedding.method == other.embedding.method, linear && self.dense.method == other.dense.method]
+    }
+
+    /// The rules as they stand at step `step` of the schedule, for update number `updates`. Both count from 1.
+    pub(crate) fn at(&self, step: u64, updates: u64) -> Updates {
+        let scale = self.schedule.scale(step);
+        let update = |rule: Rule| Update::new(rule.method, rule.rate * scale, updates, self.l1, self.l2);
+        Updates { linear: update(self.linear), embedding: update(self.embedding), dense: update(self.dense) }
+    }
+}
+
+/// An optimizer at one step.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Updates {
+    pub(crate) linear: Update,
+    pub(crate) embedding: Update,
+    dense: Update,
+}
+
+impl Updates {
+    /// The update of a dense parameter, or `None` for a statistic.
+    pub(crate) fn of(&self, role: Role) -> Option<Update> {
+        match role {
+            Role::Weight => Some(self.dense),
+            Role::Bias => Some(self.dense.unpenalised()),
+            Role::Linear => Some(self.linear),
+            Role::Intercept => Some(self.linear.unpenalised()),
+            Role::Statistic => None,
+        }
+    }
+}

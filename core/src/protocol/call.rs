@@ -1,0 +1,216 @@
+//! What a client asks of a server, and what it is told.
+
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::ops::Range;
+use core::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Bulk;
+use crate::model::Part;
+use crate::store::{Config, Counters, Operation, Partials, VectorId};
+use crate::table::{KeySet, Missing};
+
+/// The most requests in one call, and the most operations in one request.
+pub(crate) const REQUESTS_MAX: usize = 1 << 16;
+
+/// The name of a saved model inside a server's own directory.
+pub(crate) type Folder = heapless::String<128>;
+
+/// One item of a call. A server takes a call's items in order, and parks the call at one that has to wait.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Request {
+    Send(Push),
+    /// Dense weights, once the mode lets a client begin `step`.
+    Get {
+        step: u64,
+        get: Get,
+    },
+    GetNoBarrier(Get),
+    /// Table rows, once the mode lets a client begin `step`, or at once without one.
+    Prefetch {
+        step: Option<u64>,
+        vector: VectorId,
+        missing: Missing,
+        lists: Vec<KeySet>,
+    },
+    Checkpoint(Checkpoint),
+    /// Adds to the count of micro-batches that drives the schedule.
+    Notify {
+        step: u64,
+        batches: u64,
+    },
+    /// Drops what the server holds and makes it server `rank` of `servers` of a new model.
+    Configure {
+        config: Box<Config>,
+        rank: usize,
+        servers: usize,
+    },
+    /// Starts a run of steps. Each lane gives its next step, or nothing if it has ended.
+    Begin {
+        lanes: Vec<Option<u64>>,
+        count_shows: bool,
+    },
+    /// Makes answers name a step at which every worker can stop.
+    Pause,
+    Operate {
+        operations: Vec<Operation>,
+        flags: Flags,
+    },
+    /// Waits until every party has come. A controller's number is the number of lanes.
+    Meet {
+        barrier: Barrier,
+        party: u32,
+    },
+    /// Waits until round `round` of a barrier is over. `Meet` turns into this.
+    Await {
+        barrier: Barrier,
+        round: u64,
+    },
+    Status,
+    SetReady(bool),
+    /// Makes `count` vectors of zeros. Server 0 picks the first number, and the others are told it.
+    Create {
+        first: Option<VectorId>,
+        count: u32,
+    },
+    Release {
+        first: VectorId,
+        count: u32,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Get {
+    pub(crate) vector: VectorId,
+    /// A part of the dense vector that this server holds.
+    pub(crate) span: Range<usize>,
+}
+
+/// What some lanes send for one step.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Push {
+    pub(crate) effect: Effect,
+    pub(crate) step: u64,
+    /// Whether these lanes have no more to send for the step.
+    pub(crate) finishes: bool,
+    pub(crate) lanes: Vec<LanePush>,
+    pub(crate) dense: Vec<DensePush>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Effect {
+    /// Follows the mode: held for the step's end, applied at once, or added as a difference.
+    Gradient,
+    /// Applied at once in any mode.
+    AsyncGradient,
+    Set(VectorId),
+    Add(VectorId),
+    /// Held for the step's end, when the vector becomes the mean of what the lanes sent.
+    Average(VectorId),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LanePush {
+    pub(crate) lane: u32,
+    /// The lane has run out, and later steps do not wait for it.
+    pub(crate) ends: bool,
+    pub(crate) samples: u64,
+    pub(crate) cost: f64,
+    /// Forward and backward time.
+    pub(crate) compute: Duration,
+    pub(crate) keys: KeySet,
+    pub(crate) counts: Bulk<[u32; 2]>,
+    pub(crate) values: Bulk<f32>,
+    /// With DC-ASGD, the weights at which the gradient was taken.
+    pub(crate) base: Bulk<f32>,
+}
+
+/// The sum over an aligned subtree of lanes, of which `lane` is one. It covers whole parameters.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DensePush {
+    pub(crate) lane: u32,
+    pub(crate) offset: usize,
+    pub(crate) values: Bulk<f32>,
+    pub(crate) base: Bulk<f32>,
+}
+
+/// Work on the server's own directory, or on a folder of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    pub(crate) folder: Folder,
+    pub(crate) action: Storing,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Storing {
+    /// Writes this server's files for record `number`. `writer` makes their names unique.
+    Save { number: u64, writer: u64, with_vectors: bool },
+    /// Loads what record `number` names. Its checksum proves that the server sees the caller's directory.
+    Restore { number: u64, checksum: u64 },
+    /// Gives the last record.
+    Latest,
+    /// Writes a record unless its number is taken, and removes the files that it outdates.
+    Commit(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Barrier {
+    PassStart,
+    PassFinish,
+    AsyncPass,
+    Synchronize(u8),
+}
+
+/// How a controller's operations pace the trainers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Flags {
+    /// First wait until every trainer has sent its gradient or finished its pass.
+    pub wait_for_gradient: bool,
+    /// Afterwards end the step, so that the trainers get their parameters.
+    pub send_back: bool,
+    /// With `send_back`, let the trainers out of a pass that all of them have finished.
+    pub release_pass: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Answer {
+    /// The step that the slowest lane is at.
+    pub(crate) step: u64,
+    /// No worker begins this step or a later one.
+    pub(crate) stop_at: Option<u64>,
+    /// One for each request that gives something.
+    pub(crate) replies: Vec<Reply>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Reply {
+    Dense(Bulk<f32>),
+    Rows(Vec<Bulk<f32>>),
+    Sums { sums: Vec<Partials>, pass_finished: bool },
+    Status(Box<Status>),
+    Created(VectorId),
+    Saved(Box<Part>, Counters),
+    Record(Option<String>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Status {
+    /// The model, with this server's rank and the number of servers.
+    pub(crate) model: Option<(Config, usize, usize)>,
+    /// Changes with the server's process and with each model, so that a foreign handle is known as such.
+    pub(crate) identity: u64,
+    pub(crate) ready: bool,
+    pub(crate) keys: u64,
+    /// Lanes that the present step or barrier waits for.
+    pub(crate) awaited: Vec<u32>,
+    /// Keys that were pushed to this server.
+    pub(crate) pushed_keys: u64,
+    /// Each lane's forward and backward time.
+    pub(crate) compute: Vec<Duration>,
+    pub(crate) samples: u64,
+    pub(crate) discarded: u64,
+}

@@ -1,0 +1,96 @@
+//! What the coordinator and the members tell each other. It has a link of its own, so it waits for no push.
+
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Bulk;
+use crate::cluster::{Fetched, Member, Phases, Plan};
+use crate::dataset::Position;
+use crate::metrics::Running;
+use crate::ports::BadRow;
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Order {
+    /// Opens a generation. It ends whatever the worker was doing.
+    Start(Box<Start>),
+    Shuffle {
+        epoch: u64,
+        lane_rows: Vec<u64>,
+    },
+    /// Train from `positions`, which are the worker's own lanes', to the epoch's step `until` or the epoch's end.
+    Train {
+        epoch: u64,
+        first_step: u64,
+        until: Option<u64>,
+        positions: Vec<Position>,
+    },
+    Evaluate,
+    End(Result<()>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Start {
+    /// The generation's record, as JSON.
+    pub(crate) record: String,
+    pub(crate) plan: Plan,
+    pub(crate) servers: Vec<String>,
+    pub(crate) workers: Vec<String>,
+    /// The receiver's place among `workers`.
+    pub(crate) place: usize,
+    /// The lowest level of any worker.
+    pub(crate) level: u8,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Report {
+    Join {
+        member: Box<Member>,
+        address: String,
+    },
+    /// What a busy worker did since its last pulse.
+    Pulse(Box<Pulse>),
+    /// The end of an order.
+    Done(Done),
+    BadRows {
+        in_test: bool,
+        rows: Vec<BadRow>,
+    },
+    Fetched(Fetched),
+    Trouble(Error),
+    /// The member was asked to stop.
+    Leaving,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Pulse {
+    pub(crate) examples: u64,
+    /// The step within the epoch.
+    pub(crate) step: u64,
+    pub(crate) fraction: Option<f32>,
+    /// Bytes of loaded rows.
+    pub(crate) bytes_held: u64,
+    pub(crate) running: Running,
+    pub(crate) phases: Phases,
+    /// Time in each operation since the generation began.
+    pub(crate) operations: Vec<(String, Duration)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Done {
+    /// With the rows that each lane has loaded.
+    Ready(Vec<u64>),
+    Shuffled,
+    /// Every push has been answered.
+    Paused {
+        positions: Vec<Position>,
+        examples: u64,
+        skipped: u64,
+    },
+    /// Each head's metrics, encoded.
+    Evaluated(Bulk<u8>),
+}

@@ -1,0 +1,82 @@
+//! Checkpoint: saving and loading, inside the server's own directory.
+
+use alloc::boxed::Box;
+
+use crate::model::{Directory, Record, files};
+use crate::ports::Store;
+use crate::protocol::{Checkpoint, Reply, Storing};
+use crate::server::{Server, usable};
+use crate::store::Holding;
+use crate::{Result, error};
+
+impl Server<'_> {
+    pub(in crate::server) async fn checkpoint(
+        &mut self,
+        Checkpoint { folder, action }: Checkpoint,
+        store: &dyn Store,
+        parent_store: Option<&dyn Store>,
+    ) -> Result<Option<Reply>> {
+        let directory = Directory::inside(store, &folder)?;
+        match action {
+            Storing::Save { number, writer, with_vectors } => {
+                let holding = &usable(&mut self.model)?.holding;
+                let part = files::save(holding, &directory, number, writer, with_vectors, self.threads).await?;
+                Ok(Some(Reply::Saved(Box::new(part), holding.counters)))
+            }
+            Storing::Restore { number, checksum } => {
+                let record = directory.record(number).await?.filter(|record| record.checksum() == checksum);
+                let record = record.ok_or_else(|| {
+                    error!(
+                        Usage,
+                        "{} is not the directory that the others see; all servers need one shared --out",
+                        store.location()
+                    )
+                })?;
+                let model =
+                    self.model.as_mut().ok_or_else(|| error!(Usage, "the server holds no model to load into"))?;
+                // Until the load is whole, nothing may be read or saved.
+                model.failure = Some(error!(Model, "the model could not be loaded"));
+                model.holding.empty();
+                restore(&mut model.holding, &record, &directory, parent_store, self.threads).await?;
+                model.failure = None;
+                Ok(None)
+            }
+            Storing::Latest => Ok(Some(Reply::Record(directory.latest().await?.map(|record| record.to_json())))),
+            Storing::Commit(json) => {
+                let record = Record::from_json(json.as_bytes())?;
+                // Servers that share a directory all write the same record, and one of them wins.
+                if !directory.commit(&record).await? {
+                    return Err(error!(Storage, "{}: another client saved at the same time", directory.location()));
+                }
+                directory.prune(&record).await.map(|()| None)
+            }
+        }
+    }
+}
+
+async fn restore(
+    holding: &mut Holding,
+    record: &Record,
+    directory: &Directory<'_>,
+    parent_store: Option<&dyn Store>,
+    threads: &dyn crate::ports::Threads,
+) -> Result<()> {
+    holding.counters = record.last.progress.counters;
+    match (&record.last.snapshot, &record.parent) {
+        (Some(snapshot), _) => files::load(holding, &record.config, snapshot, directory, true, threads).await,
+        (None, Some(parent)) => {
+            let store = parent_store.ok_or_else(|| error!(Usage, "this server was started without --init-from"))?;
+            let mut config = record.config.clone();
+            config.optimizer = parent.optimizer;
+            files::load(holding, &config, &parent.snapshot, &Directory::new(store), true, threads).await?;
+            holding
+                .created()
+                .collect::<alloc::vec::Vec<_>>()
+                .into_iter()
+                .try_for_each(|vector| holding.release(vector))?;
+            holding.tables.shrink(&parent.shrink, record.runs.len() as u64, threads);
+            Ok(())
+        }
+        (None, None) => Ok(()),
+    }
+}

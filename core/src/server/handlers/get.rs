@@ -1,0 +1,25 @@
+//! Get and GetNoBarrier: dense weights.
+
+use crate::Result;
+use crate::protocol::{Bulk, Get, Reply, Request};
+use crate::server::{Handled, Model};
+
+impl Model {
+    /// Waits until the mode lets a client begin `step`.
+    pub(in crate::server) fn get(&mut self, step: u64, get: Get) -> Result<Handled> {
+        if self.rounds.may_begin(step) {
+            self.get_no_barrier(&get)
+        } else {
+            Ok(Handled::Wait(Request::Get { step, get }))
+        }
+    }
+
+    pub(in crate::server) fn get_no_barrier(&mut self, get: &Get) -> Result<Handled> {
+        let span = self.holding.dense.local(get.span.clone())?;
+        let values = match self.holding.column(get.vector)? {
+            None => Bulk::shared(&self.holding.dense.weights).slice(span),
+            column => self.holding.dense.vector_mut(column)[span].to_vec().into(),
+        };
+        Ok(Handled::Reply(Reply::Dense(values)))
+    }
+}

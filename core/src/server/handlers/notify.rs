@@ -1,0 +1,17 @@
+//! Notify: the count of micro-batches. Divided by the number of lanes, it is the schedule's step on any topology.
+
+use crate::Result;
+use crate::protocol::Request;
+use crate::server::{Handled, Model};
+use crate::store::Mode;
+
+impl Model {
+    pub(in crate::server) fn notify(&mut self, step: u64, batches: u64) -> Result<Handled> {
+        // A client that sends ahead must not change the rate of a step that is still open.
+        if self.holding.config.mode == Mode::Sync && step > self.rounds.step() {
+            return Ok(Handled::Wait(Request::Notify { step, batches }));
+        }
+        self.holding.counters.batches = self.holding.counters.batches.saturating_add(batches);
+        Ok(Handled::Done)
+    }
+}

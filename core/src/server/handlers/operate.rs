@@ -1,0 +1,51 @@
+//! A controller's operations, and the flags with which they pace the trainers.
+
+use alloc::vec::Vec;
+
+use crate::Result;
+use crate::ports::{Backend, Threads};
+use crate::protocol::{Barrier, Flags, Reply, Request};
+use crate::server::{Handled, Model};
+use crate::store::{Closing, Operation};
+
+impl Model {
+    pub(in crate::server) fn operate(
+        &mut self,
+        operations: Vec<Operation>,
+        flags: Flags,
+        backend: &dyn Backend,
+        threads: &dyn Threads,
+    ) -> Result<Handled> {
+        operations.iter().try_for_each(|operation| self.holding.check_operation(operation))?;
+        if flags.wait_for_gradient && self.holding.config.closing != Closing::Controller {
+            return Err(crate::error!(Usage, "only the controller of a model that has one can wait for gradients"));
+        }
+        if flags.wait_for_gradient && !self.rounds.is_complete() {
+            return Ok(Handled::Wait(Request::Operate { operations, flags }));
+        }
+        let pass_finished = self.rounds.all_ended();
+        let mut sums = Vec::with_capacity(operations.len());
+        for operation in operations {
+            if operation == Operation::Optimize && pass_finished && self.holding.config.closing == Closing::Controller {
+                sums.push(Default::default());
+                continue;
+            }
+            let mut partials = self.holding.operate(operation, backend, threads)?;
+            match operation {
+                // Every server knows the whole cost, so only one adds it.
+                Operation::Cost { .. } if self.holding.rank == 0 => partials.dense.insert(0, self.rounds.cost),
+                Operation::StartPass => (self.rounds.cost, self.rounds.samples) = (0.0, 0),
+                _ => {}
+            }
+            sums.push(partials);
+        }
+        if flags.send_back {
+            self.rounds.cost = 0.0;
+            self.rounds.close(true);
+            if flags.release_pass && self.barriers.release(Barrier::PassFinish) {
+                self.rounds.reopen();
+            }
+        }
+        Ok(Handled::Reply(Reply::Sums { sums, pass_finished }))
+    }
+}

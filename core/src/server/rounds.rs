@@ -1,0 +1,204 @@
+//! Where each lane is, and who may go on.
+
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use crate::protocol::Push;
+use crate::store::{Closing, Config, Mode};
+use crate::{Result, error};
+
+#[derive(Clone, Debug, Default)]
+struct Lane {
+    /// The step that it pushes next, or `None` once it has ended.
+    next: Option<u64>,
+    /// The count of pushes after its last one.
+    mark: u64,
+    compute: Duration,
+}
+
+#[derive(Debug)]
+pub(super) struct Rounds {
+    mode: Mode,
+    controlled: bool,
+    lanes: Vec<Lane>,
+    /// In sync mode the step that is open; otherwise the slowest lane's.
+    step: u64,
+    /// Pushes that wait for the step's end.
+    pub(super) held: Vec<Push>,
+    /// The last step that any client was let into.
+    begun: Option<u64>,
+    stop_at: Option<u64>,
+    /// Gradients that arrived, for the lag rule.
+    pushes: u64,
+    changed: bool,
+    pub(super) count_shows: bool,
+    /// The sum of the trainers' costs, in the order of steps and lanes, since a controller last sent back.
+    pub(super) cost: f64,
+    pub(super) samples: u64,
+    pub(super) pushed_keys: u64,
+    pub(super) discarded: u64,
+}
+
+impl Rounds {
+    pub(super) fn new(config: &Config) -> Self {
+        Self {
+            mode: config.mode,
+            controlled: config.closing == Closing::Controller,
+            lanes: alloc::vec![Lane { next: Some(0), ..Lane::default() }; config.lanes],
+            step: 0,
+            held: Vec::new(),
+            begun: None,
+            stop_at: None,
+            pushes: 0,
+            changed: true,
+            count_shows: true,
+            cost: 0.0,
+            samples: 0,
+            pushed_keys: 0,
+            discarded: 0,
+        }
+    }
+
+    /// Puts each lane at its next step.
+    pub(super) fn begin(&mut self, next: &[Option<u64>]) -> Result<()> {
+        if next.len() != self.lanes.len() {
+            return Err(error!(
+                Protocol,
+                "a run begins with {} lanes, but the model has {}",
+                next.len(),
+                self.lanes.len()
+            ));
+        }
+        self.lanes.iter_mut().zip(next).for_each(|(lane, &next)| lane.next = next);
+        self.step = self.slowest().unwrap_or(self.step);
+        (self.begun, self.stop_at, self.changed) = (None, None, true);
+        self.held.clear();
+        self.forget_lag();
+        Ok(())
+    }
+
+    /// Opens every lane again, for another pass.
+    pub(super) fn reopen(&mut self) {
+        self.lanes.iter_mut().for_each(|lane| lane.next = Some(self.step));
+        self.forget_lag();
+        self.changed = true;
+    }
+
+    pub(super) fn forget_lag(&mut self) {
+        self.lanes.iter_mut().for_each(|lane| lane.mark = self.pushes);
+    }
+
+    pub(super) fn step(&self) -> u64 {
+        self.step
+    }
+
+    pub(super) fn stop_at(&self) -> Option<u64> {
+        self.stop_at
+    }
+
+    /// Where workers wait for each other, the stop is the first step that none has been let into, so all reach it.
+    pub(super) fn pause(&mut self) {
+        let stop_at = match self.mode {
+            Mode::Sync | Mode::HalfAsync { .. } => self.begun.map_or(self.step, |step| step.saturating_add(1)),
+            Mode::Async { .. } | Mode::Geo { .. } => 0,
+        };
+        self.stop_at.get_or_insert(stop_at);
+    }
+
+    /// Whether a client may have the weights for `step` now.
+    pub(super) fn may_begin(&mut self, step: u64) -> bool {
+        let lead = match self.mode {
+            Mode::Sync => 0,
+            Mode::HalfAsync { staleness } => staleness,
+            Mode::Async { .. } | Mode::Geo { .. } => u64::MAX,
+        };
+        let may = step <= self.step.saturating_add(lead);
+        if may {
+            self.begun = self.begun.max(Some(step));
+        }
+        may
+    }
+
+    /// Refuses a push for a step that its lane is not at, so that no step counts twice.
+    pub(super) fn check(&self, push: &Push) -> Result<()> {
+        match push.lanes.iter().find(|lane| self.lanes[lane.lane as usize].next != Some(push.step)) {
+            Some(lane) if self.mode == Mode::Sync => Err(error!(
+                Usage,
+                "trainer {} is not at step {}; two clients may share its number", lane.lane, push.step
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Moves the lanes of a push on.
+    pub(super) fn record(&mut self, push: &Push) {
+        for sent in &push.lanes {
+            let lane = &mut self.lanes[sent.lane as usize];
+            lane.compute = lane.compute.saturating_add(sent.compute);
+            if push.finishes {
+                lane.next = (!sent.ends).then_some(push.step.saturating_add(1));
+            }
+            self.pushed_keys += sent.keys.len() as u64;
+        }
+        if self.mode != Mode::Sync
+            && let Some(slowest) = self.slowest().filter(|&slowest| slowest > self.step)
+        {
+            (self.step, self.changed) = (slowest, true);
+        }
+    }
+
+    /// Counts a gradient of `lane`, and tells whether too many others came since that lane's last one.
+    pub(super) fn lags(&mut self, lane: u32) -> bool {
+        let others = self.pushes - self.lanes[lane as usize].mark;
+        self.pushes += 1;
+        self.lanes[lane as usize].mark = self.pushes;
+        let lags = match self.mode {
+            Mode::Async { discard_lagged: Some(ratio), .. } => others >= (self.lanes.len() as f64 * ratio) as u64,
+            _ => false,
+        };
+        self.discarded += u64::from(lags);
+        lags
+    }
+
+    fn slowest(&self) -> Option<u64> {
+        self.lanes.iter().filter_map(|lane| lane.next).min()
+    }
+
+    pub(super) fn all_ended(&self) -> bool {
+        self.slowest().is_none()
+    }
+
+    /// The lanes that the open step waits for.
+    pub(super) fn awaited(&self) -> impl Iterator<Item = u32> {
+        (0..)
+            .zip(&self.lanes)
+            .filter(|(_, lane)| lane.next.is_some_and(|next| next <= self.step))
+            .map(|(number, _)| number)
+    }
+
+    /// Whether every lane has sent all that it will for the open step.
+    pub(super) fn is_complete(&self) -> bool {
+        self.awaited().next().is_none()
+    }
+
+    /// Ends a complete step, unless that is the controller's to do.
+    pub(super) fn close(&mut self, by_controller: bool) {
+        if by_controller == self.controlled && self.mode == Mode::Sync && self.is_complete() {
+            self.step = self.step.saturating_add(1);
+        }
+        self.changed = true;
+    }
+
+    pub(super) fn compute(&self) -> Vec<Duration> {
+        self.lanes.iter().map(|lane| lane.compute).collect()
+    }
+
+    /// Has the parked calls tried again.
+    pub(super) fn touch(&mut self) {
+        self.changed = true;
+    }
+
+    pub(super) fn take_changed(&mut self) -> bool {
+        core::mem::take(&mut self.changed)
+    }
+}

@@ -1,0 +1,151 @@
+//! Everything that servers need to know of a model.
+
+use serde::{Deserialize, Serialize};
+
+use crate::layout::Layout;
+use crate::optimizer::Optimizer;
+use crate::table::{MIN_COUNT_MAX, Placement, Rules, SHARDS_MAX};
+use crate::{Result, error};
+
+/// The most lanes in a job, or trainers of one model.
+pub const LANES_MAX: usize = 1 << 14;
+
+/// A model's shape and the rules by which it is trained.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Config {
+    /// The tables and dense parameters.
+    pub layout: Layout,
+    /// The update rules.
+    pub optimizer: Optimizer,
+    /// When gradients are applied, and who waits for whom.
+    pub mode: Mode,
+    /// What happens to the gradients of a step in sync mode.
+    pub closing: Closing,
+    /// The number of lanes. A library client is one lane.
+    pub lanes: usize,
+    /// The number of shards that table rows are dealt into.
+    pub shards: usize,
+    /// Fixes every first weight.
+    pub seed: u64,
+    /// A key gets a row once it has been shown this often.
+    pub min_count: u32,
+    /// Eviction keeps the number of rows at or below this.
+    pub max_keys: Option<usize>,
+    /// Whether servers keep the mean of the weights over a pass, for a controller's `apply`.
+    pub averaging: bool,
+}
+
+/// When gradients are applied, and who waits for whom.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Mode {
+    /// All lanes step together, and the result is the same on any topology.
+    #[default]
+    Sync,
+    /// Each push is applied on arrival.
+    Async {
+        /// Drop a gradient if `lanes` times this many other pushes came since its lane's last one.
+        discard_lagged: Option<f64>,
+        /// Compensate a gradient's delay, with this λ.
+        dc_asgd: Option<f32>,
+    },
+    /// Each push is applied on arrival, and no lane is more than `staleness` steps ahead of the slowest.
+    HalfAsync {
+        /// How far a lane may run ahead.
+        staleness: u64,
+    },
+    /// Workers train their own copies, and push differences.
+    Geo {
+        /// Steps between exchanges.
+        steps: u64,
+    },
+}
+
+/// What a server does once every lane has sent its gradient in sync mode.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Closing {
+    /// It updates the weights and goes on.
+    #[default]
+    Optimize,
+    /// It adds the gradients to the gradient vector and goes on.
+    Accumulate,
+    /// It adds them to the gradient vector, and waits for a controller's operations.
+    Controller,
+}
+
+impl Config {
+    /// One lane in sync mode, with the default optimizer, 256 shards and no bound on the tables.
+    pub fn new(layout: Layout) -> Self {
+        Self {
+            layout,
+            optimizer: Optimizer::default(),
+            mode: Mode::Sync,
+            closing: Closing::Optimize,
+            lanes: 1,
+            shards: 256,
+            seed: 1,
+            min_count: 1,
+            max_keys: None,
+            averaging: false,
+        }
+    }
+
+    /// Refuses a setting that is out of range. Nothing is allocated for a model before this.
+    pub fn check(&self) -> Result<()> {
+        self.layout.check()?;
+        self.optimizer.check()?;
+        for (name, value, limit) in [
+            ("lanes", self.lanes, LANES_MAX),
+            ("shards", self.shards, SHARDS_MAX),
+            ("min_count", self.min_count as usize, MIN_COUNT_MAX as usize),
+            ("max_keys", self.max_keys.unwrap_or(1), usize::MAX),
+        ] {
+            if !(1..=limit).contains(&value) {
+                return Err(error!(Usage, "{name} is {value}; it must be from 1 to {limit}"));
+            }
+        }
+        match self.mode {
+            Mode::Async { discard_lagged: Some(ratio), .. } if !(ratio.is_finite() && ratio >= 1.0) => {
+                Err(error!(Usage, "discard_lagged is {ratio}; it must be 1 or more"))
+            }
+            Mode::Async { dc_asgd: Some(lambda), .. } if !(lambda.is_finite() && lambda >= 0.0) => {
+                Err(error!(Usage, "dc_asgd is {lambda}; it must be finite and not negative"))
+            }
+            Mode::Geo { steps: 0 } => Err(error!(Usage, "geo_steps is 0; it must be 1 or more")),
+            mode if mode != Mode::Sync && self.closing != Closing::Optimize => {
+                Err(error!(Usage, "gradients can be collected for a controller in sync mode only"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn placement(&self) -> Placement {
+        Placement::new(&self.layout.tables, self.shards)
+    }
+
+    pub(super) fn table_rules(&self) -> Rules {
+        Rules {
+            placement: self.placement(),
+            row: self.layout.row,
+            state: self.optimizer.row_state(self.layout.row),
+            seed: self.seed,
+            min_count: self.min_count,
+            max_keys: self.max_keys,
+        }
+    }
+
+    /// The shards of server `rank` of `servers`.
+    pub(crate) fn shards_of(&self, rank: usize, servers: usize) -> core::ops::Range<usize> {
+        crate::segment::calc_split_array_interval(self.shards, rank, servers)
+    }
+
+    /// The part of the dense vector that server `rank` of `servers` holds.
+    pub(crate) fn dense_of(&self, rank: usize, servers: usize) -> core::ops::Range<usize> {
+        let len = self.layout.dense_len();
+        crate::segment::calc_split_array_interval_aligned(len, rank, servers, crate::segment::block_size(len))
+    }
+}
