@@ -110,14 +110,16 @@ impl Walk<'_> {
             }
             for at in (0..dim.max(1)).step_by(S::LANES) {
                 let (wide, len) = (lookup.wide.is_some() && at == 0, S::LANES.min(dim - at));
+                let general = Work { wide, fm, embedding, plain, len };
                 macro_rules! specialise {
                     ($(($wide:literal, $fm:literal, $embedding:literal)),*) => {
                         match (wide, fm, embedding) {
                             $(($wide, $fm, $embedding) if plain && (len == S::LANES || !($fm || $embedding)) => {
-                                let work = Work { wide: $wide, fm: $fm, embedding: $embedding, plain: true, len: S::LANES };
+                                let (wide, fm, embedding) = ($wide, $fm, $embedding);
+                                let work = Work { wide, fm, embedding, plain: true, len: S::LANES };
                                 self.pass::<S, BACKWARD>(simd, work, block.clone(), at)
                             })*
-                            _ => self.pass::<S, BACKWARD>(simd, Work { wide, fm, embedding, plain, len }, block.clone(), at),
+                            _ => self.pass::<S, BACKWARD>(simd, general, block.clone(), at),
                         }
                     };
                 }
