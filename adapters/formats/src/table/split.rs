@@ -22,20 +22,19 @@ impl Splitter {
         if self.split_bare(row, separator)? {
             return Ok(TextCells::new(row, &self.spans));
         }
-        utf8(row)?;
-        // Mostly, quotes only wrap whole cells and hold no separator. Then the cells are already found.
-        let mut quotes = memchr_iter(b'"', row).count();
-        for span in &mut self.spans {
-            trim(row, span);
-            if let [b'"', .., b'"'] = row[span.0 as usize..span.1 as usize] {
-                (*span, quotes) = ((span.0 + 1, span.1 - 1), quotes - 2);
-                trim(row, span);
-            }
+        // A fold has no early exit, so it is vectorised.
+        let is_odd = |byte: u8| (byte.cast_signed() <= b' '.cast_signed()) & (byte != separator);
+        let needs_trimming = row.iter().fold(false, |found, &byte| found | is_odd(byte));
+        if needs_trimming {
+            utf8(row)?;
+            self.spans.iter_mut().for_each(|span| trim(row, span));
         }
-        if quotes == 0 && self.spans.len() <= COLUMNS_MAX {
+        let quotes = memchr_iter(b'"', row).count();
+        let is_split = self.spans.len() <= COLUMNS_MAX && (quotes == 0 || quotes == self.strip_quotes(row));
+        if is_split && (quotes == 0 || !needs_trimming) {
             return Ok(TextCells::new(row, &self.spans));
         }
-        let is_copied = self.split_quoted(row, separator)?;
+        let is_copied = !is_split && self.split_quoted(row, separator)?;
         let text = if is_copied { &self.copied } else { row };
         self.spans.iter_mut().for_each(|span| trim(text, span));
         Ok(TextCells::new(text, &self.spans))
@@ -66,6 +65,17 @@ impl Splitter {
         }
         self.spans.push((start, row.len() as u32));
         Ok(unusual == 0)
+    }
+
+    /// Takes off the quotes that wrap whole cells, and counts them. If the row has no others, it is split rightly.
+    fn strip_quotes(&mut self, row: &[u8]) -> usize {
+        let mut quotes = 0;
+        for (start, end) in &mut self.spans {
+            let is_quote = |at: u32| row.get(at as usize) == Some(&b'"');
+            let wraps = u32::from((*end - *start >= 2) & is_quote(*start) & is_quote(end.saturating_sub(1)));
+            (*start, *end, quotes) = (*start + wraps, *end - wraps, quotes + 2 * wraps as usize);
+        }
+        quotes
     }
 
     /// Returns whether the spans point into `copied`.
