@@ -182,19 +182,19 @@ pub(crate) fn is_separator(mark: char) -> bool {
 pub struct Purpose {
     pub(crate) labelled: bool,
     pub(crate) kept: Vec<String>,
-    /// Training refuses a file without the weight column; evaluation counts its rows once each.
-    pub(crate) needs_weight: bool,
+    /// Whether a recipe is being learned. Training needs the weight column; evaluation can count rows once each.
+    pub(crate) is_training: bool,
 }
 
 impl Purpose {
     /// Training or evaluation: every row needs its labels.
     pub fn labelled() -> Self {
-        Self { labelled: true, kept: Vec::new(), needs_weight: false }
+        Self { labelled: true, kept: Vec::new(), is_training: false }
     }
 
     /// Scoring: labels and weights are not read. The cells of the columns `keep` travel beside each row.
     pub fn scoring(keep: Vec<String>) -> Self {
-        Self { labelled: false, kept: keep, needs_weight: false }
+        Self { labelled: false, kept: keep, is_training: false }
     }
 
     /// The same purpose, with the cells of the columns `keep` beside each row.
@@ -204,6 +204,6 @@ impl Purpose {
     }
 
     pub(crate) fn training() -> Self {
-        Self { needs_weight: true, ..Self::labelled() }
+        Self { is_training: true, ..Self::labelled() }
     }
 }

@@ -122,11 +122,16 @@ impl Reader {
         let schema = recipe.schema();
         let plan = Arc::new(Plan { files, recipe, options: options.clone(), purpose, keyed });
         let mut reader = Self { plan, schema, notes };
-        reader.try_leading_rows()?;
+        let batch = reader.try_leading_rows()?;
+        if let Some(plan) =
+            Arc::get_mut(&mut reader.plan).filter(|plan| plan.purpose.is_training && plan.keyed.is_none())
+        {
+            table::remember_values(&mut plan.recipe, &batch);
+        }
         Ok(reader)
     }
 
-    fn try_leading_rows(&mut self) -> Result<()> {
+    fn try_leading_rows(&mut self) -> Result<Batch> {
         let Plan { files, recipe, purpose, .. } = &*self.plan;
         let mut stream = FileStream::new(self.plan.clone(), 0..files.len(), Visit::Look, Mark::default());
         let (pieces, _) = stream.pieces(TRIAL_ROWS, TRIAL_BYTES_MAX)?;
@@ -135,7 +140,7 @@ impl Reader {
         if batch.rows() == 0 {
             return Err(no_rows(files));
         }
-        if bad.len() == batch.rows() && purpose.needs_weight {
+        if bad.len() == batch.rows() && purpose.is_training {
             return Err(error!(Input, "{}", bad[0]));
         }
         self.notes.append(&mut stream.notes);
@@ -164,7 +169,13 @@ impl Reader {
             let (rows, values) = (batch.rows(), listed(&recipe.positive));
             self.notes.push(format!("no label in the first {rows} rows is among the --positive values {values}"));
         }
-        Ok(())
+        let unfamiliar = table::unfamiliar_columns(recipe, &batch);
+        if !unfamiliar.is_empty() {
+            let names = listed(unfamiliar);
+            self.notes
+                .push(format!("the leading rows share no value with training's in {names}; is the spelling the same?"));
+        }
+        Ok(batch)
     }
 }
 

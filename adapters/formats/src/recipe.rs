@@ -42,6 +42,8 @@ pub(crate) struct Feature {
     pub(crate) list_separator: Option<String>,
     /// The parent model had this column and the data lacks it. It keeps its slot, which stays empty.
     pub(crate) is_dropped: bool,
+    /// The low halves of the keys in the leading rows, for a categorical column that has few.
+    pub(crate) familiar_keys: Vec<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -202,7 +204,14 @@ fn listed_in_full(names: &[&String]) -> String {
 
 impl Feature {
     pub(crate) fn new(name: impl Into<String>, kind: Kind) -> Self {
-        Self { name: name.into(), kind, is_list: false, list_separator: None, is_dropped: false }
+        Self {
+            name: name.into(),
+            kind,
+            is_list: false,
+            list_separator: None,
+            is_dropped: false,
+            familiar_keys: Vec::new(),
+        }
     }
 
     /// Takes a new list separator from `options`, and refuses a new kind.

@@ -90,7 +90,7 @@ impl KeyedParser {
         if !recipe.format.leads_with_label() {
             let labels =
                 recipe.labels.iter().enumerate().map(|(at, label)| (&label.name, Target::Label(at, label.kind)));
-            let weight = recipe.weight.iter().map(|name| (name, Target::Weight { is_needed: purpose.needs_weight }));
+            let weight = recipe.weight.iter().map(|name| (name, Target::Weight { is_needed: purpose.is_training }));
             for (name, target) in labels.chain(weight) {
                 roles.push((name, if purpose.labelled { parser.count(name, target) } else { Role::Unread }));
             }

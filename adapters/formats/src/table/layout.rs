@@ -74,7 +74,7 @@ impl Layout {
                 layout.labels.push((single(&label.name, "the label")?, label.kind));
             }
             match &recipe.weight {
-                Some(name) if purpose.needs_weight || places.find(name)?.is_some() => {
+                Some(name) if purpose.is_training || places.find(name)?.is_some() => {
                     layout.weight = Some(single(name, "the weight")?);
                 }
                 Some(name) => notes.push(format!("there is no column `{name}`, so each row has the weight 1")),

@@ -1,6 +1,7 @@
 //! Tables: named columns, in text or typed.
 
 mod cells;
+mod familiar;
 mod head;
 mod layout;
 mod learn;
@@ -9,6 +10,7 @@ mod split;
 mod survey;
 
 pub(crate) use cells::{Cells, TextCells};
+pub(crate) use familiar::{remember_values, unfamiliar_columns};
 pub(crate) use head::{SEPARATORS, Sheet};
 pub(crate) use layout::{Layout, is_read};
 pub(crate) use learn::learn;

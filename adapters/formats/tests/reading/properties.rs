@@ -72,11 +72,15 @@ fn soup() -> impl Strategy<Value = Vec<u8>> {
         .prop_map(|pieces| pieces.concat())
 }
 
+fn seeded() -> Config {
+    Config { cases: 200, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+}
+
 proptest! {
-    #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(seeded())]
 
     #[test]
-    fn key_formats_give_back_what_was_written(rows in vec(row(), 1..8), end in "\n|\r\n| \n\n", chunk_rows in 1..9usize) {
+    fn key_formats_round_trip(rows in vec(row(), 1..8), end in "\n|\r\n| \n\n", chunk_rows in 1..9usize) {
         for format in KEY_FORMATS {
             let (lines, expected): (Vec<_>, Vec<_>) = rows.iter().map(|row| written(format, row)).unzip();
             let reader = learn("d", lines.join(&end), &flags(format));
@@ -114,13 +118,14 @@ proptest! {
     fn arbitrary_bytes_never_panic_and_no_cut_changes_them(soup in soup()) {
         let _ = FeedDesc::parse("feed", &String::from_utf8_lossy(&soup));
         let good: Row = (1, [vec![(3, 1.0)], Vec::new()]);
-        let starts = KEY_FORMATS.map(|format| (format, written(format, &good).0));
-        for (format, start) in starts.into_iter().chain([(Format::Csv, "label,a,b\n1,x,2.5".into()), (Format::Criteo, "".into())]) {
+        let tables = [(Format::Csv, "label,a,b\n1,x,2.5".into()), (Format::Criteo, String::new())];
+        for (format, start) in KEY_FORMATS.map(|format| (format, written(format, &good).0)).into_iter().chain(tables) {
             for text in [soup.clone(), [start.as_bytes(), b"\n", &soup].concat()] {
                 let Ok(reader) = Reader::learn(vec![file("d", text)], &flags(format)) else { continue };
                 prop_assert_eq!(read_by(&reader, 1), read_by(&reader, 50));
                 let mut batch = Batch::new(reader.schema());
-                let _ = RowParser::new(reader.recipe()).unwrap().parse_line(&String::from_utf8_lossy(&soup), &mut batch);
+                let mut parser = RowParser::new(reader.recipe()).unwrap();
+                let _ = parser.parse_line(&String::from_utf8_lossy(&soup), &mut batch);
                 prop_assert_eq!(batch.rows(), 1);
             }
         }

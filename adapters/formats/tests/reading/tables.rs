@@ -150,6 +150,14 @@ fn columns_are_found_by_name_in_every_file() {
 }
 
 #[test]
+fn a_column_in_another_spelling_draws_a_warning() {
+    let text = |day: &str| format!("label,day,os\n{}", format!("1,{day},mac\n").repeat(30));
+    let model = learn("d.csv", text("2024-03-01"), &Options::default());
+    assert!(scoring(&model, "u.csv", text("2024-03-01")).unwrap().notes().is_empty());
+    assert_says(scoring(&model, "u.csv", text("01/03/2024")).unwrap().notes().concat(), &["in `day`;", "spelling"]);
+}
+
+#[test]
 fn a_row_that_holds_a_columns_name_is_not_the_header() {
     assert_eq!(read(&learn("d.csv", ",event,label\n0,click,1\n1,view,0\n", &Options::default())).rows(), 2);
     assert_eq!(read(&learn("d.csv", "Click, by day\na,b,click\nx,y,1\nx,y,0\n", &Options::default())).rows(), 2);
@@ -188,7 +196,8 @@ fn lists_ready_keys_weights_and_several_labels() {
         o.list = vec![("tags".into(), "|".into()), ("seen".into(), " ".into()), ("v".into(), " ".into())];
         (o.keys, o.padding_key, o.weight) = (names("seen"), Some(0), Some("w".into()));
     });
-    let text = "buy,time,w,tags,seen,v\nyes,2.5,3,red | big,-1 0  7.0,0.5 2\nno,-1,0,,,\nno,1,-1,,,\nno,1,1,,,1 2 3\nno,1,1,,,1 2\n";
+    let text = "buy,time,w,tags,seen,v\nyes,2.5,3,red | big,-1 0  7.0,0.5 2\n\
+                no,-1,0,,,\nno,1,-1,,,\nno,1,1,,,1 2 3\nno,1,1,,,1 2\n";
     let reader = learn("d.csv", text, &flags);
     let (batch, bad) = read_by(&reader, 9).unwrap();
     let first =
