@@ -183,19 +183,20 @@ impl<'c, 'a> Generation<'c, 'a> {
     /// Trains until the epoch ends, which it tells, or until a commit is due.
     async fn stretch(&mut self) -> Result<bool> {
         let progress = &self.live.last.progress;
-        let (epoch, every) = (progress.epochs, self.coordinator.plan.checkpoint_every);
+        let every = self.coordinator.plan.checkpoint_every;
         let until = every.map(|every| (progress.steps() / every + 1).saturating_mul(every) - progress.steps);
-        if self.coordinator.plan.dealing.shuffle == Shuffle::Global && self.shuffled.replace(epoch) != Some(epoch) {
-            let lane_rows = self.lane_rows.clone();
-            self.order(Activity::Loading, false, |_| Order::Shuffle { epoch, lane_rows: lane_rows.clone() }).await?;
-        }
         self.take_steps(until, true, true).await
     }
 
     /// Has every lane go on from its position. Unless the pass `counts`, it adds to no count of rows.
     pub(super) async fn take_steps(&mut self, until: Option<u64>, may_pause: bool, counts: bool) -> Result<bool> {
+        let epoch = self.live.last.progress.epochs;
+        if self.coordinator.plan.dealing.shuffle == Shuffle::Global && self.shuffled.replace(epoch) != Some(epoch) {
+            let lane_rows = self.lane_rows.clone();
+            self.order(Activity::Loading, false, |_| Order::Shuffle { epoch, lane_rows: lane_rows.clone() }).await?;
+        }
         let (lanes, progress) = (self.live.config.lanes, &self.live.last.progress);
-        let (epoch, first_step) = (progress.epochs, self.live.first_step() + progress.steps);
+        let first_step = self.live.first_step() + progress.steps;
         let mut positions = progress.lanes.clone();
         positions.resize(lanes, Position::default());
         self.coordinator.roster.epoch_first_step = progress.steps;

@@ -1,0 +1,129 @@
+//! What a cluster trains.
+
+use oarlock_core::cluster::Plan;
+use oarlock_core::dataset::{Dealing, Shuffle};
+use oarlock_core::model::Record;
+use oarlock_core::optimizer::{Method, Optimizer, Rule, Schedule};
+use oarlock_core::ports::{Source, Task, Threads};
+use oarlock_core::program::{Preset, PresetOptions, Program};
+use oarlock_core::store::{Closing, Config, Mode};
+
+use crate::data::Data;
+use crate::world::Dice;
+
+/// The settings and the data of a job.
+#[derive(Clone)]
+pub struct Job {
+    /// The model's graph.
+    pub program: Program,
+    /// Its rules.
+    pub config: Config,
+    /// How it is trained.
+    pub plan: Plan,
+    /// The training data.
+    pub data: Data,
+    /// The test data, which the plan may leave unused.
+    pub test: Data,
+}
+
+impl Job {
+    /// One epoch of `preset` over `data` in its order, with 8 shards. A preset with hidden layers needs `hidden`.
+    pub fn new(preset: Preset, hidden: &[usize], data: Data, batch_size: usize, lanes: usize) -> Self {
+        let mut options = PresetOptions::default();
+        options.dim = (preset != Preset::Lr).then_some(3);
+        options.hidden = (!hidden.is_empty()).then(|| hidden.to_vec());
+        let program = Program::new(preset.graph(data.schema(), &options).unwrap(), data.schema()).unwrap();
+        let mut config = Config::new(program.layout().clone());
+        (config.lanes, config.shards) = (lanes, 8);
+        let plan = Plan::new(Dealing::new(batch_size, lanes));
+        Self { program, config, plan, data, test: Data::new(1 << 20, &[9, 0, 14], None) }
+    }
+
+    /// A small job with any mix of settings.
+    pub(crate) fn draw(dice: &Dice) -> Self {
+        let lanes = if dice.one_in(4) { dice.number(1..=20) } else { dice.number(1..=6) };
+        let batch_size = lanes + dice.number(0..=2 * lanes);
+        let mode = match dice.number(0..=9) {
+            0 | 1 => {
+                Mode::Async { discard_lagged: dice.one_in(3).then_some(1.0), dc_asgd: dice.one_in(3).then_some(0.04) }
+            }
+            2 => Mode::HalfAsync { staleness: dice.number(0..=3) as u64 },
+            3 => Mode::Geo { steps: dice.number(1..=5) as u64 },
+            _ => Mode::Sync,
+        };
+        let searches = mode == Mode::Sync && dice.one_in(7);
+
+        let (files, rows) = (dice.number(1..=5), batch_size * dice.number(1..=if searches { 4 } else { 14 }));
+        let mut lengths: Vec<_> =
+            (0..files).map(|_| if dice.one_in(5) { 0 } else { dice.number(0..=2 * rows / files) }).collect();
+        lengths[dice.number(0..=files - 1)] += 12;
+        let data = Data::new(dice.number(0..=1000) as u64, &lengths, dice.one_in(4).then_some(9));
+        // The last has more than one block of dense weights, so that several servers hold some.
+        let models: [(_, &[usize]); 4] =
+            [(Preset::Lr, &[]), (Preset::Fm, &[]), (Preset::DeepFm, &[4]), (Preset::DeepFm, &[32, 24])];
+        let (preset, hidden) = dice.pick(&models[..if searches { 2 } else { 4 }]);
+        let mut job = Self::new(preset, hidden, data, batch_size, lanes);
+        job.draw_rules(dice, mode, searches);
+        job.draw_plan(dice, searches);
+        job
+    }
+
+    fn draw_rules(&mut self, dice: &Dice, mode: Mode, searches: bool) {
+        let config = &mut self.config;
+        (config.mode, config.shards, config.seed) = (mode, dice.number(1..=12), dice.number(0..=99) as u64);
+        if searches {
+            (config.closing, config.optimizer) = (Closing::Accumulate, Optimizer::new(Rule::new(Method::Sgd, 0.0)));
+            (config.optimizer.l1, config.optimizer.l2) = (dice.pick(&[0.0, 0.1]), 0.5);
+            return;
+        }
+        if dice.one_in(2) {
+            let method = dice.pick(&[Method::Sgd, Method::Momentum, Method::Adam, Method::Ftrl]);
+            config.optimizer = Optimizer::new(Rule::new(method, 0.002));
+        }
+        config.optimizer.schedule =
+            dice.pick(&[Schedule::Constant, Schedule::Warmup(9), Schedule::InverseTime(1.0, 4)]);
+        config.min_count = dice.pick(&[1, 1, 1, 2, 3]);
+        // Which rows are evicted depends on the order of pushes, which only sync mode fixes.
+        config.max_keys = (mode == Mode::Sync && dice.one_in(4)).then(|| dice.number(5..=60));
+    }
+
+    fn draw_plan(&mut self, dice: &Dice, searches: bool) {
+        let (plan, dealing) = (&mut self.plan, Dealing::new(1, 1));
+        plan.dealing.streams = if dice.one_in(2) { 1 } else { dice.number(1..=plan.dealing.lanes.min(5)) };
+        plan.dealing.shuffle = dice.pick(&[Shuffle::None, Shuffle::Local, Shuffle::Global]);
+        plan.dealing.window = dice.pick(&[1, 2 * plan.dealing.batch_size, 4 * plan.dealing.batch_size, dealing.window]);
+        (plan.dealing.seed, plan.dealing.in_memory) = (self.config.seed, dice.one_in(3));
+        plan.epochs = dice.number(1..=3) as u64;
+        plan.negative_rate = if !searches && dice.one_in(5) { 0.5 } else { 1.0 };
+        plan.clip = (!searches && dice.one_in(5)).then_some(0.5);
+        plan.checkpoint_every = (!dice.one_in(4)).then(|| dice.number(1..=8) as u64);
+        plan.evaluate = dice.one_in(4);
+        if plan.evaluate && self.config.mode == Mode::Sync && dice.one_in(2) {
+            (plan.early_stop, plan.epochs) = (Some(dice.number(1..=2) as u64), 4);
+        }
+        if plan.evaluate && dice.one_in(2) {
+            self.test = Data::new(1 << 20, &[9, 0, 14], Some(7));
+        }
+        let bad_rows = |data: &Data| data.rows().filter(|&row| data.is_bad(row)).count() as u64;
+        plan.skip_bad_rows = bad_rows(&self.data) + bad_rows(&self.test);
+    }
+
+    /// The record of this job before its first step.
+    pub fn record(&self) -> Record {
+        Record::new(self.config.clone(), Some(&self.program), serde_json::Value::Null)
+    }
+}
+
+/// Claims this many threads, so that work is split for them, and runs the pieces last to first on the caller's.
+#[derive(Clone, Copy, Debug)]
+pub struct Backwards(pub usize);
+
+impl Threads for Backwards {
+    fn count(&self) -> usize {
+        self.0
+    }
+
+    fn run(&self, tasks: &mut [Task<'_>]) {
+        tasks.iter_mut().rev().for_each(|task| task());
+    }
+}

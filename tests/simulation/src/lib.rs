@@ -1,0 +1,21 @@
+//! Runs the real coordinator, servers and workers on one thread, over a simulated clock, network and disk.
+//!
+//! One seed fixes the job, the cluster, every delay and every fault, so [`run`] replays a failure exactly. A failed
+//! check panics.
+
+mod cluster;
+mod data;
+mod disk;
+mod faults;
+mod job;
+mod network;
+mod trial;
+mod world;
+
+pub use cluster::{Cluster, Exit, Name};
+pub use data::Data;
+pub use disk::{Disk, Mount};
+pub use job::{Backwards, Job};
+pub use network::{Endpoint, Network, Traffic};
+pub use trial::{Tally, run, run_all};
+pub use world::{Dice, Host, World};

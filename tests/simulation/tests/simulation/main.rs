@@ -1,0 +1,3 @@
+//! Tests of the core that need a backend, a transport or a store.
+
+mod seeds;
