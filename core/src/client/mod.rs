@@ -185,7 +185,16 @@ impl Client {
 
     /// The number of table rows on all servers.
     pub async fn keys(&mut self) -> Result<u64> {
-        Ok(self.statuses().await?.0.iter().map(|status| status.keys).sum())
+        Ok(self.keys_by_server().await?.iter().sum())
+    }
+
+    pub(crate) async fn keys_by_server(&mut self) -> Result<Vec<u64>> {
+        let answers = self.call(|_| alloc::vec![Request::CountKeys]).await?;
+        let counts = answers.iter().map(|answer| match answer.replies[..] {
+            [Reply::Keys(keys)] => Ok(keys),
+            _ => Err(calls::unexpected()),
+        });
+        counts.collect()
     }
 
     /// Each server's status, and the step that server 0 is at.

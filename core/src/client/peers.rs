@@ -11,7 +11,7 @@ use core::time::Duration;
 use super::session::connect;
 use crate::ports::{Clock, Event, Link, Service, Transport, timeout};
 use crate::protocol::Envelope;
-use crate::{Result, error};
+use crate::{Error, Result, error};
 
 /// The other clients of a job. A link is opened when the first message needs it.
 pub struct Peers {
@@ -85,19 +85,29 @@ impl Peers {
                         bytes
                     );
                 }
-                Some(Event::Closed(link, cause)) => {
-                    // What was sent on one of this client's own links may be lost, and only it can know.
-                    if let Some((address, _)) =
-                        self.peers.iter().find(|(_, open)| open.get() == Some(link)).filter(|_| self.generation > 0)
-                    {
-                        return Err(cause.about(format_args!("the worker at {address}")));
-                    }
-                }
-                Some(Event::Message(..)) => {}
+                Some(event) => self.check(event)?,
                 None => {
                     return Err(error!(Timeout, "no other worker sent anything in {} s", self.patience.as_secs_f32()));
                 }
             }
+        }
+    }
+
+    /// Ends when a link breaks. It is for a time in which no message is expected.
+    pub(crate) async fn watch(&self) -> Error {
+        loop {
+            if let Err(error) = self.check(self.transport.receive().await) {
+                return error;
+            }
+        }
+    }
+
+    /// What was sent on one of this client's own links may be lost with it, and only this client can know.
+    fn check(&self, event: Event) -> Result<()> {
+        let Event::Closed(link, cause) = event else { return Ok(()) };
+        match self.peers.iter().find(|(_, open)| open.get() == Some(link)).filter(|_| self.generation > 0) {
+            Some((address, _)) => Err(cause.about(format_args!("the worker at {address}"))),
+            None => Ok(()),
         }
     }
 }

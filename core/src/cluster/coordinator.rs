@@ -68,7 +68,7 @@ pub async fn coordinate(ports: CoordinatorPorts<'_>, start: Record, plan: &Plan,
         ));
     }
     let label = start.program()?.heads()[0].kind();
-    let roster = Roster::new(topology, ports.settings, ports.observer, label, plan.skip_bad_rows);
+    let roster = Roster::new(topology, ports.settings, ports.observer, label, plan);
     let mut coordinator = Coordinator { ports, roster, plan, record: start, failures: 0 };
     let result = coordinator.run().await;
     coordinator.end(result.clone()).await;
@@ -176,13 +176,13 @@ impl Coordinator<'_> {
         self.ports.clock.now()
     }
 
-    /// Sends the roster's orders, then gives it one event or, after a tick without one, the time.
+    /// Sends the roster's orders, then gives it one event, if any comes within a tick, and the time.
     pub(super) async fn listen(&mut self) -> Result<()> {
         self.flush().await;
-        match timeout(&*self.ports.clock, self.now() + TICK, self.ports.members.receive()).await {
-            Some(event) => self.roster.handle_event(event, self.ports.clock.now()),
-            None => self.roster.handle_silence(self.ports.clock.now()),
+        if let Some(event) = timeout(&*self.ports.clock, self.now() + TICK, self.ports.members.receive()).await {
+            self.roster.handle_event(event, self.ports.clock.now())?;
         }
+        self.roster.handle_time(self.ports.clock.now())
     }
 
     /// The result of `future`, unless a member is lost first.

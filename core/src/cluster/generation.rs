@@ -84,7 +84,9 @@ impl<'c, 'a> Generation<'c, 'a> {
             None => Some(COMMIT_INTERVAL),
             Some(_) => None,
         };
-        let start = Start { record: live.to_json(), plan: coordinator.plan.clone(), servers, workers, place: 0, level };
+        let (record, plan) = (live.outline().to_json(), coordinator.plan.clone());
+        let peers = if plan.dealing.shuffle == Shuffle::Global { workers.clone() } else { Vec::new() };
+        let start = Start { record, plan, servers, workers: workers.len(), peers, place: 0, level };
         let mut this = Self {
             coordinator,
             client,
@@ -173,8 +175,7 @@ impl<'c, 'a> Generation<'c, 'a> {
             }
             if self.coordinator.now() >= shown_at + TICK {
                 shown_at = self.coordinator.now();
-                let (statuses, _) = self.coordinator.watching(self.client.statuses()).await?;
-                self.coordinator.roster.pace.keys = statuses.iter().map(|status| status.keys).collect();
+                self.coordinator.roster.pace.keys = self.coordinator.watching(self.client.keys_by_server()).await?;
                 self.coordinator.roster.show_pace();
             }
         }

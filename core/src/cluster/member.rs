@@ -57,12 +57,15 @@ pub(crate) struct Attendance<'a> {
     pub(crate) ports: MemberPorts<'a>,
     link: Cell<Option<Link>>,
     was_connected: Cell<bool>,
+    /// Known once a coordinator has seated this member.
+    epochs: Cell<Option<u64>>,
     said_leaving: Cell<bool>,
 }
 
 impl<'a> Attendance<'a> {
     pub(crate) fn new(ports: MemberPorts<'a>) -> Self {
-        Self { ports, link: Cell::new(None), was_connected: Cell::new(false), said_leaving: Cell::new(false) }
+        let (link, was_connected, epochs, said_leaving) = Default::default();
+        Self { ports, link, was_connected, epochs, said_leaving }
     }
 
     /// The next order with its generation, or `None` when the link breaks. A member that cannot join gets an `End`.
@@ -84,7 +87,10 @@ impl<'a> Attendance<'a> {
                 Some(Event::Message(link, Envelope { generation, message: Message::Order(order) }))
                     if self.link.get() == Some(link) =>
                 {
-                    return Some((generation, order));
+                    match order {
+                        Order::Seated { epochs } => self.epochs.set(Some(epochs)),
+                        order => return Some((generation, order)),
+                    }
                 }
                 Some(Event::Closed(link, _)) if self.link.get() == Some(link) => {
                     self.link.set(None);
@@ -121,11 +127,11 @@ impl<'a> Attendance<'a> {
                     Ok(link) => break link,
                     Err(error) => error,
                 };
-            if let Some(store) = store.filter(|_| self.was_connected.get())
+            if let Some((store, epochs)) = store.zip(self.epochs.get())
                 && Directory::new(store)
                     .latest()
                     .await
-                    .is_ok_and(|latest| latest.is_some_and(|record| record.is_finished()))
+                    .is_ok_and(|latest| latest.is_some_and(|record| record.is_done_after(epochs)))
             {
                 return Some(Ok(()));
             }

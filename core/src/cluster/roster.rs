@@ -8,7 +8,7 @@ use core::time::Duration;
 
 use hashbrown::HashSet;
 
-use super::{Member, Notice, Pace, Role, Topology};
+use super::{Member, Notice, Pace, Plan, Role, TICK, Topology};
 use crate::dataset::LabelKind;
 use crate::hash::{mix, text_key};
 use crate::metrics::Running;
@@ -44,7 +44,9 @@ pub(super) struct Roster<'a> {
     /// Steps before the open epoch.
     pub(super) epoch_first_step: u64,
     pub(super) running: Running,
-    bad_rows_allowed: u64,
+    plan: &'a Plan,
+    /// When stuck workers were last looked for.
+    checked_at: Duration,
     /// Distinct bad rows of the training data, and those only of the test data.
     bad_rows: [HashSet<u64>; 2],
 }
@@ -55,7 +57,7 @@ impl<'a> Roster<'a> {
         settings: &'a [(String, String)],
         observer: &'a dyn Fn(Notice<'_>),
         label: LabelKind,
-        bad_rows_allowed: u64,
+        plan: &'a Plan,
     ) -> Self {
         let (seats, names, outputs, pace, bad_rows) = Default::default();
         let running = Running::new(label);
@@ -70,7 +72,8 @@ impl<'a> Roster<'a> {
             pace,
             epoch_first_step: 0,
             running,
-            bad_rows_allowed,
+            plan,
+            checked_at: Duration::ZERO,
             bad_rows,
         }
     }
@@ -118,7 +121,11 @@ impl<'a> Roster<'a> {
     }
 
     /// Loses a worker whose process is alive but has not been heard of for too long.
-    pub(super) fn handle_silence(&mut self, now: Duration) -> Result<()> {
+    pub(super) fn handle_time(&mut self, now: Duration) -> Result<()> {
+        if now < self.checked_at + TICK {
+            return Ok(());
+        }
+        self.checked_at = now;
         let limit = self.topology.stall_timeout;
         let stalled =
             self.seats.iter().find(|(_, seat)| seat.active && seat.busy_since.is_some_and(|heard| now - heard > limit));
@@ -166,6 +173,7 @@ impl<'a> Roster<'a> {
         };
         self.seats.insert(name, seat);
         self.names.insert(link, name);
+        self.outputs.push_back((link, Some(Order::Seated { epochs: self.plan.epochs })));
         result
     }
 
@@ -273,7 +281,7 @@ impl<'a> Roster<'a> {
             return Ok(());
         }
         self.bad_rows[usize::from(in_test)].insert(id);
-        match self.bad_rows_allowed {
+        match self.plan.skip_bad_rows {
             allowed if self.skipped(0) <= allowed => (self.observer)(Notice::Skipped(row)),
             0 => return Err(error!(Input, "{row}")),
             allowed => {

@@ -232,6 +232,11 @@ impl Record {
         self.finished && (self.last.progress.settled || self.last.progress.epochs >= epochs)
     }
 
+    /// What a worker needs. The rest grows with the cluster, and every worker would get all of it.
+    pub(crate) fn outline(&self) -> Self {
+        Self { parent: None, last: State::default(), best: None, history: Vec::new(), ..self.clone() }
+    }
+
     /// Steps that earlier runs took.
     pub(crate) fn first_step(&self) -> u64 {
         self.runs.last().copied().unwrap_or(0)

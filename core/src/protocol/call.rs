@@ -70,6 +70,8 @@ pub(crate) enum Request {
         round: u64,
     },
     Status,
+    /// Gives the number of table rows. A status grows with the lanes, so it is not asked for again and again.
+    CountKeys,
     SetReady(bool),
     /// Makes `count` vectors of zeros. Server 0 picks the first number, and the others are told it.
     Create {
@@ -192,6 +194,7 @@ pub(crate) enum Reply {
     Rows(Vec<Bulk<f32>>),
     Sums { sums: Vec<Partials>, pass_finished: bool },
     Status(Box<Status>),
+    Keys(u64),
     Created(VectorId),
     Saved(Box<Part>, Counters),
     Record(Option<String>),
@@ -204,7 +207,6 @@ pub(crate) struct Status {
     /// Changes with the server's process and with each model, so that a foreign handle is known as such.
     pub(crate) identity: u64,
     pub(crate) ready: bool,
-    pub(crate) keys: u64,
     /// Lanes that the present step or barrier waits for.
     pub(crate) awaited: Vec<u32>,
     /// Keys that were pushed to this server.

@@ -16,6 +16,10 @@ use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Order {
+    /// Answers a `Join`. With the job's epochs, a member can tell from the records alone whether the job is done.
+    Seated {
+        epochs: u64,
+    },
     /// Opens a generation. It ends whatever the worker was doing.
     Start(Box<Start>),
     Shuffle {
@@ -35,12 +39,14 @@ pub(crate) enum Order {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Start {
-    /// The generation's record, as JSON.
+    /// The outline of the generation's record, as JSON.
     pub(crate) record: String,
     pub(crate) plan: Plan,
     pub(crate) servers: Vec<String>,
-    pub(crate) workers: Vec<String>,
-    /// The receiver's place among `workers`.
+    pub(crate) workers: usize,
+    /// The workers' addresses, if they shuffle globally.
+    pub(crate) peers: Vec<String>,
+    /// The receiver's place among the workers.
     pub(crate) place: usize,
     /// The lowest level of any worker.
     pub(crate) level: u8,

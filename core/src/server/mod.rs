@@ -7,7 +7,7 @@ mod barriers;
 mod handlers;
 mod rounds;
 
-use alloc::collections::VecDeque;
+use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
 
 use self::barriers::Barriers;
@@ -102,7 +102,7 @@ struct Server<'a> {
     generation: u64,
     model: Option<Model>,
     ready: bool,
-    parked: Vec<Call>,
+    parked: BTreeMap<Link, Vec<Call>>,
     outputs: VecDeque<Output>,
     row_buffers: Recycler<f32>,
 }
@@ -122,7 +122,7 @@ impl<'a> Server<'a> {
     }
 
     fn handle_message(&mut self, link: Link, Envelope { generation, message }: Envelope) {
-        let waiting = self.parked.iter().filter(|call| call.link == link).count();
+        let waiting = self.parked.get(&link).map_or(0, Vec::len);
         let (ticket, requests) = match message {
             Message::Call { ticket, requests } if requests.len() <= REQUESTS_MAX && waiting < LINK_QUEUE_MIN => {
                 (ticket, requests)
@@ -143,7 +143,7 @@ impl<'a> Server<'a> {
     }
 
     fn handle_closed(&mut self, link: Link) {
-        self.parked.retain(|call| call.link != link);
+        self.parked.remove(&link);
     }
 
     fn handle_stored(&mut self, mut call: Call, result: Result<Option<Reply>>) {
@@ -169,7 +169,7 @@ impl<'a> Server<'a> {
                 Ok(Handled::Reply(reply)) => call.replies.push(reply),
                 Ok(Handled::Wait(request)) => {
                     call.requests.push_front(request);
-                    return self.parked.push(call);
+                    return self.parked.entry(call.link).or_default().push(call);
                 }
                 Ok(Handled::Store(checkpoint)) => return self.outputs.push_back(Output::Store(call, checkpoint)),
                 Err(error) => return self.answer(call, Err(error)),
@@ -181,7 +181,7 @@ impl<'a> Server<'a> {
     /// Tries the parked calls again for as long as anything that they can wait for has changed.
     fn wake(&mut self) {
         while self.model.as_mut().is_some_and(|model| model.rounds.take_changed() | model.barriers.take_changed()) {
-            core::mem::take(&mut self.parked).into_iter().for_each(|call| self.advance(call));
+            core::mem::take(&mut self.parked).into_values().flatten().for_each(|call| self.advance(call));
         }
     }
 
@@ -197,6 +197,11 @@ impl<'a> Server<'a> {
         let request = match request {
             Request::Configure { config, rank, servers } => return self.configure(*config, rank, servers),
             Request::Status => return Ok(self.status()),
+            Request::CountKeys => {
+                return Ok(Handled::Reply(Reply::Keys(
+                    self.model.as_ref().map_or(0, |model| model.holding.tables.len()),
+                )));
+            }
             Request::Checkpoint(checkpoint) => return Ok(Handled::Store(checkpoint)),
             Request::SetReady(ready) => {
                 self.ready = ready;

@@ -1,5 +1,6 @@
 //! Where each lane is, and who may go on.
 
+use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::time::Duration;
 
@@ -21,6 +22,8 @@ pub(super) struct Rounds {
     mode: Mode,
     controlled: bool,
     lanes: Vec<Lane>,
+    /// How many lanes are at each step, so that a push need not look at all lanes.
+    lanes_at: BTreeMap<u64, usize>,
     /// In sync mode the step that is open; otherwise the slowest lane's.
     step: u64,
     /// Pushes that wait for the step's end.
@@ -45,6 +48,7 @@ impl Rounds {
             mode: config.mode,
             controlled: config.closing == Closing::Controller,
             lanes: alloc::vec![Lane { next: Some(0), ..Lane::default() }; config.lanes],
+            lanes_at: [(0, config.lanes)].into(),
             step: 0,
             held: Vec::new(),
             begun: None,
@@ -69,7 +73,7 @@ impl Rounds {
                 self.lanes.len()
             ));
         }
-        self.lanes.iter_mut().zip(next).for_each(|(lane, &next)| lane.next = next);
+        next.iter().enumerate().for_each(|(lane, &next)| self.move_lane(lane, next));
         self.step = self.slowest().unwrap_or(self.step);
         (self.begun, self.stop_at, self.changed) = (None, None, true);
         self.held.clear();
@@ -79,7 +83,7 @@ impl Rounds {
 
     /// Opens every lane again, for another pass.
     pub(super) fn reopen(&mut self) {
-        self.lanes.iter_mut().for_each(|lane| lane.next = Some(self.step));
+        (0..self.lanes.len()).for_each(|lane| self.move_lane(lane, Some(self.step)));
         self.forget_lag();
         self.changed = true;
     }
@@ -136,7 +140,7 @@ impl Rounds {
             let lane = &mut self.lanes[sent.lane as usize];
             lane.compute = lane.compute.saturating_add(sent.compute);
             if push.finishes {
-                lane.next = (!sent.ends).then_some(push.step.saturating_add(1));
+                self.move_lane(sent.lane as usize, (!sent.ends).then_some(push.step.saturating_add(1)));
             }
             self.pushed_keys += sent.keys.len() as u64;
         }
@@ -160,8 +164,17 @@ impl Rounds {
         lags
     }
 
+    fn move_lane(&mut self, lane: usize, next: Option<u64>) {
+        if let Some(step) = core::mem::replace(&mut self.lanes[lane].next, next)
+            && let Some(others @ 1..) = self.lanes_at.remove(&step).map(|count| count - 1)
+        {
+            self.lanes_at.insert(step, others);
+        }
+        next.into_iter().for_each(|step| *self.lanes_at.entry(step).or_default() += 1);
+    }
+
     fn slowest(&self) -> Option<u64> {
-        self.lanes.iter().filter_map(|lane| lane.next).min()
+        self.lanes_at.keys().next().copied()
     }
 
     pub(super) fn all_ended(&self) -> bool {
@@ -178,7 +191,7 @@ impl Rounds {
 
     /// Whether every lane has sent all that it will for the open step.
     pub(super) fn is_complete(&self) -> bool {
-        self.awaited().next().is_none()
+        self.slowest().is_none_or(|slowest| slowest > self.step)
     }
 
     /// Ends a complete step, unless that is the controller's to do.

@@ -67,7 +67,7 @@ impl<'a> WorkerPorts<'a> {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Assignment<'a> {
-    /// The generation's record.
+    /// The job's record, without its progress and its files.
     pub record: &'a Record,
     /// The record's program.
     pub program: &'a Program,
@@ -121,7 +121,12 @@ pub async fn work(ports: WorkerPorts<'_>) -> Result<()> {
             };
             let result = or(carry_out(order, &mut shift, &ports, &reporter), beating).await;
             reporter.beat().await;
+            let shuffled = result == Ok(Done::Shuffled);
             reporter.report(result.map_or_else(Report::Trouble, Report::Done)).await;
+            // Rows that this worker sent may still be on their way, and their receiver cannot tell that they are lost.
+            if let Some(peers) = shift.as_ref().and_then(|shift| shift.peers.as_ref()).filter(|_| shuffled) {
+                reporter.report(Report::Trouble(peers.watch().await)).await;
+            }
             None
         };
         // Whatever the coordinator says to a busy worker ends its generation, and so does a broken link.
@@ -176,7 +181,7 @@ struct Shift<'a> {
 
 impl<'a> Shift<'a> {
     async fn start(start: Start, ports: &WorkerPorts<'a>, reporter: &Reporter<'_>) -> Result<Self> {
-        let Start { record, plan, servers, workers, place, level } = start;
+        let Start { record, plan, servers, workers, peers, place, level } = start;
         plan.check()?;
         let record = Record::from_json(record.as_bytes())?;
         let program = record.program()?;
@@ -199,12 +204,12 @@ impl<'a> Shift<'a> {
         let patience = topology.stall_timeout.saturating_mul(2);
         client.set_timeout(patience);
         client.assume(config.clone(), 0);
-        let peers = ports.peers.clone().filter(|_| workers.len() > 1).map(|transport| {
-            let mut peers = Peers::new(transport, ports.clock.clone(), &workers, patience);
+        let peers = ports.peers.clone().filter(|_| peers.len() > 1).map(|transport| {
+            let mut peers = Peers::new(transport, ports.clock.clone(), &peers, patience);
             peers.generation = reporter.generation;
             peers
         });
-        let lanes = calc_split_array_interval(config.lanes, place, workers.len());
+        let lanes = calc_split_array_interval(config.lanes, place, workers);
         let queue = (!lanes.is_empty()).then(|| {
             Queue::new(Feed::new(source, plan.dealing, lanes.clone()), &program, &config, Some(plan.negative_rate))
         });
@@ -212,7 +217,7 @@ impl<'a> Shift<'a> {
             threads: ports.threads,
             clock: ports.clock.clone(),
             compute: Compute::new(executor, program, &config, lanes.clone(), plan.clip),
-            workers: workers.len().min(config.lanes),
+            workers: workers.min(config.lanes),
             plan,
             config,
             lanes,
@@ -229,11 +234,7 @@ impl<'a> Shift<'a> {
             return Ok(Done::Ready(Vec::new()));
         };
         // A global shuffle over several workers also holds the rows that it is sent.
-        let copies = if self.peers.is_some() && self.plan.dealing.shuffle == crate::dataset::Shuffle::Global {
-            2.0
-        } else {
-            1.0
-        };
+        let copies = if self.peers.is_some() { 2.0 } else { 1.0 };
         let mut watch = Stopwatch::new(&*self.clock);
         loop {
             let loaded = feed.load_some(self.threads);

@@ -30,7 +30,6 @@ impl Server<'_> {
             }
             status = Status {
                 model: Some((holding.config.clone(), holding.rank, holding.servers)),
-                keys: holding.tables.len(),
                 awaited: awaited.into_iter().collect(),
                 pushed_keys: rounds.pushed_keys,
                 compute: rounds.compute(),
