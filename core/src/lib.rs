@@ -33,6 +33,15 @@ pub mod worker;
 
 pub use error::{Error, ErrorKind, Result};
 
+/// Asks for the cache line of `values[index]`, which need not exist. A microcontroller has no cache to ask.
+#[inline(always)]
+pub(crate) fn prefetch<T>(values: &[T], index: usize) {
+    #[cfg(not(target_os = "none"))]
+    prefetch_index::prefetch_index(values, index);
+    #[cfg(target_os = "none")]
+    let _ = (values, index);
+}
+
 /// Property tests draw from a fixed seed, so that a failure repeats.
 #[cfg(test)]
 pub(crate) fn seeded_cases(cases: u32) -> proptest::test_runner::Config {

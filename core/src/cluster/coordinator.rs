@@ -12,7 +12,7 @@ use super::generation::{Ending, Generation};
 use super::roster::{Roster, is_loss};
 use super::{Notice, Plan, Role, TICK, Topology};
 use crate::model::{Directory, Record};
-use crate::ports::{Clock, Store, Transport, timeout};
+use crate::ports::{Clock, Event, Store, Transport, timeout};
 use crate::protocol::{Envelope, Message, Order};
 use crate::{Error, Result, error};
 
@@ -73,6 +73,22 @@ pub async fn coordinate(ports: CoordinatorPorts<'_>, start: Record, plan: &Plan,
     let result = coordinator.run().await;
     coordinator.end(result.clone()).await;
     result.map(|()| coordinator.record)
+}
+
+/// Tells the members of a job that cannot start why, so that they do not wait for it. It waits a few seconds for them.
+pub async fn turn_away(members: &dyn Transport, clock: &dyn Clock, topology: Topology, error: &Error) {
+    let deadline = clock.now() + topology.join_timeout.min(TICK * 15);
+    let mut awaited = topology.servers + topology.workers - 1;
+    while awaited > 0 {
+        match timeout(clock, deadline, members.receive()).await {
+            Some(Event::Message(link, _)) => {
+                let message = Message::Order(Order::End(Err(error.clone())));
+                drop(members.send(link, Envelope { generation: 0, message }).await);
+            }
+            Some(Event::Closed(..)) => awaited -= 1,
+            None => break,
+        }
+    }
 }
 
 pub(super) struct Coordinator<'a> {

@@ -55,6 +55,12 @@ impl<'c, 'a> Generation<'c, 'a> {
     async fn open(coordinator: &'c mut Coordinator<'a>) -> Result<Self> {
         let mut record = coordinator.record.clone();
         (record.generation, record.finished) = (record.number + 1, false);
+        let workers = coordinator.roster.seats.iter().filter(|(name, _)| name.0 == Role::Worker);
+        let level = workers.map(|(_, seat)| seat.level).chain(record.level).min().unwrap_or(0);
+        if record.level.replace(level).is_some_and(|before| level < before) {
+            let warning = "a worker lacks the instruction set used so far, so bits may differ from an unbroken run";
+            (coordinator.ports.observer)(Notice::Warning(warning));
+        }
         coordinator.commit(record).await?;
         let (live, roster) = (coordinator.record.clone(), &mut coordinator.roster);
         roster.generation = live.generation;
@@ -64,7 +70,6 @@ impl<'c, 'a> Generation<'c, 'a> {
         roster.running.clear();
         let [servers, workers]: [Vec<String>; 2] = [Role::Server, Role::Worker]
             .map(|role| roster.active(role).map(|(_, seat)| seat.address.clone()).collect());
-        let level = roster.active(Role::Worker).map(|(_, seat)| seat.level).min().unwrap_or(0);
 
         let (ports, topology) = (coordinator.ports.clone(), coordinator.roster.topology);
         let restoring = async {

@@ -12,7 +12,7 @@ mod plan;
 mod roster;
 mod search;
 
-pub use coordinator::{CoordinatorPorts, coordinate};
+pub use coordinator::{CoordinatorPorts, coordinate, turn_away};
 pub(crate) use member::Attendance;
 pub use member::{MemberPorts, attend};
 pub use notice::{Activity, Fetched, Notice, Pace, Phases};

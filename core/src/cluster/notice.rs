@@ -29,7 +29,9 @@ pub enum Notice<'a> {
     Skipped(&'a BadRow),
     /// Values of the graph.
     Fetched(&'a Fetched),
-    /// Something that the user should know.
+    /// What the job has found or decided, such as the kinds of the columns.
+    Info(&'a str),
+    /// Something that the user may want to change.
     Warning(&'a str),
 }
 

@@ -37,6 +37,12 @@ impl Batch {
         Self { dense_width: schema.dense_width(), label_width: schema.labels.len(), ..Self::default() }
     }
 
+    /// Whether its rows can be those of `schema`.
+    pub fn fits(&self, schema: &Schema) -> bool {
+        let widths = (self.dense_width, self.label_width) == (schema.dense_width(), schema.labels.len());
+        widths && self.slots.iter().all(|&slot| usize::from(slot) < schema.sparse.len())
+    }
+
     /// Removes the rows and keeps the buffers.
     pub fn clear(&mut self) {
         self.ends.clear();

@@ -295,7 +295,7 @@ fn gather(packing: &Packing, segments: &[Segment], order: &[Place], batch: &mut 
         // Rows tend to be as long as each other.
         if let (Some(next), Some(row)) = (order.get(index + ROWS_AHEAD), packing.first_row(row)) {
             let lines = (next.offset..next.offset + row.len().min(1024) + 63).step_by(64);
-            lines.for_each(|at| prefetch_index::prefetch_index(&segments[next.segment].bytes, at));
+            lines.for_each(|at| crate::prefetch(&segments[next.segment].bytes, at));
         }
         packing.unpack(row, batch);
     }

@@ -29,6 +29,8 @@ pub struct Record {
     /// Differs between coordinators, so that one knows its own record from a rival's.
     pub(crate) writer: u64,
     pub(crate) finished: bool,
+    /// The lowest level of any worker so far. Later workers keep to it, so that their bits are the same.
+    pub(crate) level: Option<u8>,
     pub(crate) job: Value,
     pub(crate) schema: Option<Schema>,
     pub(crate) graph: Option<Graph>,
@@ -169,6 +171,7 @@ impl Record {
             generation: 0,
             writer: 0,
             finished: false,
+            level: None,
             job,
             schema: program.map(|program| program.schema().clone()),
             graph: program.map(|program| program.graph().clone()),
@@ -195,7 +198,9 @@ impl Record {
                 "its table rows have {before} weights, but this job's have {now}; keep its --model and --dim"
             ));
         }
-        if layouts[0] != layouts[1] || parent.config.shards != self.config.shards {
+        // Tables can be added, because a row does not depend on its table's number.
+        let fits = layouts[1].tables.starts_with(&layouts[0].tables) && layouts[0].row.linear == layouts[1].row.linear;
+        if !fits || layouts[0].parameters != layouts[1].parameters || parent.config.shards != self.config.shards {
             return Err(error!(
                 Usage,
                 "it has other layers, tables or shards than this job; keep its --model, --hidden and --shards"
@@ -292,6 +297,11 @@ impl Record {
     /// Whole epochs in the model.
     pub fn epochs(&self) -> u64 {
         self.kept().progress.epochs
+    }
+
+    /// The epochs that the job has begun, those after the best too.
+    pub fn epochs_begun(&self) -> u64 {
+        self.last.progress.epochs + u64::from(self.last.progress.lanes.iter().any(|lane| lane.step > 0))
     }
 
     /// This job's steps in the model.

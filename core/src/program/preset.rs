@@ -60,13 +60,6 @@ impl Preset {
     pub const ALL: &[Self] =
         &[Self::Lr, Self::Fm, Self::Ffm, Self::Dnn, Self::WideDeep, Self::DeepFm, Self::Dcn, Self::Dlrm];
 
-    /// Whether a table's number columns should reach it as dense floats. Otherwise they are bucketed into keys.
-    ///
-    /// None does by default. Even `dlrm`, whose paper feeds them to its bottom network, learns better from buckets.
-    pub fn wants_dense_numbers(self) -> bool {
-        false
-    }
-
     /// The preset's graph for data of `schema`. It reads every slot, and has one head with log loss.
     pub fn graph(self, schema: &Schema, options: &PresetOptions) -> Result<Graph> {
         self.check(schema, options)?;

@@ -123,6 +123,13 @@ impl Config {
         }
     }
 
+    /// The memory of one table row, with its share of the index.
+    pub fn bytes_per_key(&self) -> usize {
+        const INDEX_BYTES: usize = 13;
+        let state: usize = self.optimizer.row_state(self.layout.row).iter().sum();
+        4 * (crate::table::rows::HEAD_WORDS + self.layout.row.width() + state) + INDEX_BYTES
+    }
+
     pub(crate) fn placement(&self) -> Placement {
         Placement::new(&self.layout.tables, self.shards)
     }

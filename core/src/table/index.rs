@@ -43,7 +43,7 @@ impl Index {
 
     #[inline(always)]
     pub(super) fn prefetch(&self, tag: Tag) {
-        prefetch_index::prefetch_index(&self.entries, self.home(tag.0));
+        crate::prefetch(&self.entries, self.home(tag.0));
     }
 
     /// The first row with this tag that `is_it` accepts.

@@ -34,7 +34,8 @@ const BLOCK: usize = 32;
 /// Fewer keys than this are not worth a thread of their own.
 const TASK_KEYS_MIN: usize = 256;
 
-/// Which shard holds a key. A table counts by its name, so its rows stay put when other tables come and go.
+/// Which shard holds a key. A table counts by its name, in any letter case, so its rows stay put when tables
+/// are added.
 #[derive(Clone, Debug)]
 pub(crate) struct Placement {
     salts: Vec<u64>,
@@ -43,7 +44,7 @@ pub(crate) struct Placement {
 
 impl Placement {
     pub(crate) fn new(tables: &[String], shards: usize) -> Self {
-        Self { salts: tables.iter().map(|name| text_key(name.as_bytes())).collect(), shards }
+        Self { salts: tables.iter().map(|name| text_key(name.to_lowercase().as_bytes())).collect(), shards }
     }
 
     #[inline(always)]

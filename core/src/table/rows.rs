@@ -51,8 +51,8 @@ impl Rows {
     pub(super) fn prefetch(&self, row: u32) {
         let (chunk, start) = self.place(row);
         let words: &[u32] = bytemuck::cast_slice(&self.chunks[chunk]);
-        prefetch_index::prefetch_index(words, start);
-        prefetch_index::prefetch_index(words, start + self.stride.min(32) - 1);
+        crate::prefetch(words, start);
+        crate::prefetch(words, start + self.stride.min(32) - 1);
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &[u32]> {

@@ -1,0 +1,136 @@
+//! The command line. Every flag of a job comes from the job's own list of keys.
+
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use oarlock_core::{Error, Result};
+use oarlock_runtime::{Job, Key, KeyKind};
+
+const EXAMPLES: &str = "Examples:
+  oarlock demo
+  oarlock train clicks.csv --label click --test later.csv --out model
+  oarlock predict model new.csv -o scores.txt";
+
+const TRAIN_EXAMPLES: &str = "Examples:
+  oarlock train clicks.csv --label click --ignore id --test later.csv --out model
+  oarlock train 'logs/day_*.gz' --format criteo --model fm --epochs 2 --out model
+  oarlock train logs/ --format criteo --batch-size 2048 --servers 2 --workers 4 --out model
+  oarlock train tuesday.csv --init-from monday --decay 0.98 --delete-below 0.8 --out tuesday
+  oarlock train --config job.toml
+
+Each flag is also a key of the job file: batch_size for --batch-size. Flags win.";
+
+const SERVER_KEYS: [&str; 9] =
+    ["listen", "out", "advertise", "tls", "insecure", "peer_timeout", "threads", "backend", "device"];
+
+pub(crate) fn command() -> Command {
+    let model = || Arg::new("model-directory").value_name("DIR").required(true).help("The model's directory");
+    let data = || {
+        Arg::new("data").value_name("DATA").num_args(0..).help("Files, folders, globs or URLs; `-` is standard input")
+    };
+    let json = || switch("json", "Print the result as JSON");
+    let option = |name: &'static str, value: &'static str, help: &'static str| {
+        Arg::new(name).long(name).value_name(value).help(help)
+    };
+    let scoring = |key: &Key| (key.group == "Input" && key.name != "dense_numbers") || key.group == "Machine";
+    let commands = [
+        Command::new("demo")
+            .about("Make a small click log, train on it, and report the AUC beside the best possible")
+            .arg(option("folder", "DIR", "Where the log and the model go. Default: a new folder oarlock-demo")),
+        Command::new("train")
+            .about("Train a model")
+            .after_help(TRAIN_EXAMPLES)
+            .args([data(), option("config", "FILE", "A TOML job file"), json()])
+            .arg(switch("print-graph", "Print the model as the graph of a job file, and stop").conflicts_with("json"))
+            .args(flags(|key| !["data", "graph"].contains(&key.name))),
+        Command::new("eval")
+            .about("Give a model's metrics on labelled data")
+            .after_help("Data is read as the model's training data was, unless input flags say otherwise.\n\nExample:\n  oarlock eval model later.csv --group user --plot curves.svg")
+            .args([model(), data(), json()])
+            .arg(option("group", "NAME", "Add the AUC within each value of this column (GAUC)"))
+            .arg(option("plot", "FILE.svg", "Draw the ROC and calibration curves"))
+            .args(flags(scoring)),
+        Command::new("predict")
+            .about("Write one score a line, in input order")
+            .after_help("Data is read as the model's training data was, unless input flags say otherwise.\n\nExample:\n  oarlock predict model new.csv --keep id -o scores.csv")
+            .args([model(), data(), option("output", "FILE", "Write here, not to standard output").short('o')])
+            .arg(option("keep", "A,B", "Write CSV with these columns beside the score").value_delimiter(',').action(ArgAction::Append))
+            .args(flags(|key| scoring(key) && !["positive", "weight"].contains(&key.name))),
+        Command::new("inspect")
+            .about("Describe a model and verify its checksums")
+            .args([model(), json(), switch("rows", "List the table rows, one a line")])
+            .args(flags(|key| key.name == "hdfs_name")),
+        Command::new("export")
+            .about("Copy a model without its optimizer state, for scoring")
+            .args([model(), json()])
+            .args(flags(|key| ["out", "hdfs_name"].contains(&key.name)))
+            .mut_arg("out", |out| out.required(true).help("The new directory")),
+        Command::new("server")
+            .about("Run a parameter server for library clients")
+            .args(flags(|key| SERVER_KEYS.contains(&key.name) || key.name == "hdfs_name"))
+            .mut_arg("listen", |listen| listen.required(true).help("HOST:PORT; with port 0, any free one. It is printed"))
+            .mut_arg("out", |out| out.required(true).help("The directory that clients save into")),
+        Command::new("keygen")
+            .about("Make the TLS identity that a job's members share")
+            .arg(Arg::new("file").value_name("FILE").required(true).help("The new file; it is a secret")),
+        Command::new("completions")
+            .about("Print a shell's completions")
+            .arg(Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(clap_complete::Shell))),
+    ];
+    Command::new("oarlock")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about("A parameter server and trainer for sparse models")
+        .after_help(EXAMPLES)
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .args_override_self(true)
+        .max_term_width(120)
+        .subcommands(commands)
+}
+
+fn switch(name: &'static str, help: &'static str) -> Arg {
+    Arg::new(name).long(name).action(ArgAction::SetTrue).help(help)
+}
+
+fn flags(wanted: impl Fn(&Key) -> bool) -> impl Iterator<Item = Arg> {
+    Job::KEYS.iter().filter(move |key| wanted(key)).map(|key| {
+        let flag = Arg::new(key.name).long(key.name.replace('_', "-")).help(key.help).help_heading(key.group);
+        match key.kind {
+            KeyKind::Flag => flag.action(ArgAction::SetTrue),
+            KeyKind::Commas => flag.value_name(key.value_name).action(ArgAction::Append).value_delimiter(','),
+            KeyKind::Repeated => flag.value_name(key.value_name).action(ArgAction::Append).allow_negative_numbers(true),
+            _ => flag.value_name(key.value_name).allow_negative_numbers(true),
+        }
+    })
+}
+
+/// The job file, if there is one, with the flags over it.
+pub(crate) fn job(matches: &ArgMatches) -> Result<Job> {
+    let file = matches.try_get_one::<String>("config").ok().flatten();
+    let mut job = file.map_or(Ok(Job::new()), Job::from_file)?;
+    for key in Job::KEYS.iter().filter(|key| matches.ids().any(|id| id == key.name)) {
+        let texts = || matches.get_many::<String>(key.name).into_iter().flatten().map(String::as_str);
+        let set = match key.kind {
+            KeyKind::Flag if !matches.get_flag(key.name) => Ok(()),
+            KeyKind::Flag => job.set(key.name, true),
+            KeyKind::Commas => job.set(key.name, texts().map(str::trim).collect::<Vec<_>>()),
+            KeyKind::Repeated => job.set(key.name, texts().collect::<Vec<_>>()),
+            _ => job.set(key.name, texts().next_back().unwrap_or_default()),
+        };
+        set.map_err(|error| {
+            Error::new(
+                error.kind(),
+                format!("--{}", error.message().replacen(key.name, &key.name.replace('_', "-"), 1)),
+            )
+        })?;
+    }
+    Ok(job)
+}
+
+/// The value of an argument that is given, or required.
+pub(crate) fn text<'a>(matches: &'a ArgMatches, name: &str) -> Option<&'a str> {
+    matches.get_one::<String>(name).map(String::as_str)
+}
+
+#[test]
+fn the_command_line_is_consistent() {
+    command().debug_assert();
+}

@@ -1,0 +1,75 @@
+//! `oarlock inspect` and `oarlock export`.
+
+use std::io::{self, BufWriter, Write};
+
+use clap::ArgMatches;
+use indicatif::{DecimalBytes, HumanCount};
+use oarlock_runtime::{Inspection, Job};
+use serde::Serialize;
+
+use super::print;
+use super::score::open;
+use crate::Outcome;
+use crate::arguments::text;
+use crate::console::headline;
+
+#[derive(Serialize)]
+struct Row<'a> {
+    table: &'a str,
+    /// As text, because JSON readers round large numbers.
+    key: String,
+    show: u32,
+    click: u32,
+    weights: &'a [f32],
+}
+
+pub(super) fn inspect(job: &Job, matches: &ArgMatches) -> Outcome {
+    let inspection = Inspection::of(text(matches, "model-directory").unwrap_or_default(), job)?;
+    if !matches.get_flag("rows") {
+        return print(matches.get_flag("json"), &inspection, || lines(&inspection));
+    }
+    let (model, mut output) = (open(job, matches)?, BufWriter::new(io::stdout().lock()));
+    for row in model.rows() {
+        let row =
+            Row { table: row.table, key: row.key.to_string(), show: row.show, click: row.click, weights: row.weights };
+        serde_json::to_writer(&mut output, &row).map_err(io::Error::from)?;
+        writeln!(output)?;
+    }
+    Ok(output.flush()?)
+}
+
+pub(super) fn export(job: &Job, matches: &ArgMatches) -> Outcome {
+    let inspection = open(job, matches)?.export(text(matches, "out").unwrap_or_default())?;
+    print(matches.get_flag("json"), &inspection, || lines(&inspection))
+}
+
+fn lines(model: &Inspection) -> Vec<(String, String)> {
+    let settings: Vec<_> = model.settings.iter().map(|(key, value)| format!("{key} = {value}")).collect();
+    let dense: usize = model.parameters.iter().map(|(_, len)| len).sum();
+    let state = if model.optimizer_state { "with" } else { "without" };
+    let test = model.history.iter().find(|epoch| epoch.epoch == model.epochs).and_then(|epoch| epoch.test.first());
+    let lines = [
+        ("model", model.model.clone()),
+        ("finished", if model.finished { "yes" } else { "no; run its command again to go on" }.into()),
+        ("epochs", model.epochs.to_string()),
+        ("examples", format!("{} in {} steps", HumanCount(model.examples), HumanCount(model.steps))),
+        (
+            "keys",
+            format!("{} in {} tables, {} weights each", HumanCount(model.keys), model.tables.len(), model.row_width),
+        ),
+        ("dense weights", HumanCount(dense as u64).to_string()),
+        ("test", test.map(headline).unwrap_or_default()),
+        ("columns", model.columns.clone()),
+        ("settings", settings.join("\n")),
+        (
+            "files",
+            format!(
+                "{} {state} optimizer state, format version {}; checksums match",
+                DecimalBytes(model.bytes),
+                model.format_version
+            ),
+        ),
+        ("digest", model.digest.clone()),
+    ];
+    lines.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.into(), value)).collect()
+}

@@ -1,0 +1,74 @@
+//! One file for each command that needs one.
+
+mod demo;
+mod inspect;
+mod plot;
+mod score;
+mod train;
+
+use std::io::{self, Write};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use clap::ArgMatches;
+use oarlock_runtime::{Job, ParameterServer};
+use serde::Serialize;
+
+use crate::arguments::{self, text};
+use crate::console::{printable, say};
+use crate::{Failure, Invocation, Outcome, signals};
+
+pub(crate) fn run(matches: &ArgMatches, invocation: &Invocation<'_>) -> Outcome {
+    let Some((command, matches)) = matches.subcommand() else { return Ok(()) };
+    let job = arguments::job(matches)?;
+    match command {
+        "demo" => demo::run(text(matches, "folder")),
+        "train" => train::run(job, matches, invocation),
+        "eval" => score::eval(&job, matches),
+        "predict" => score::predict(&job, matches),
+        "inspect" => inspect::inspect(&job, matches),
+        "export" => inspect::export(&job, matches),
+        "server" => serve(&job),
+        "keygen" => keygen(text(matches, "file").unwrap_or_default()),
+        _ => completions(matches),
+    }
+}
+
+fn serve(job: &Job) -> Outcome {
+    let (stop, server) = (signals::stop_flag()?, ParameterServer::start(job)?);
+    writeln!(io::stdout(), "listening on {}", server.address())?;
+    while !stop.load(Ordering::Relaxed) {
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    Err(Failure::Status(signals::status()))
+}
+
+fn keygen(file: &str) -> Outcome {
+    oarlock_tcp::Identity::create_file(file)?;
+    say(&format!("wrote {file}; keep it secret, and give it to each member of the job as --tls {file}"));
+    Ok(())
+}
+
+fn completions(matches: &ArgMatches) -> Outcome {
+    let mut script = Vec::new();
+    if let Some(&shell) = matches.get_one::<clap_complete::Shell>("shell") {
+        clap_complete::generate(shell, &mut arguments::command(), "oarlock", &mut script);
+    }
+    Ok(io::stdout().write_all(&script)?)
+}
+
+/// Prints a result: as JSON, or as lines of a name and a value.
+fn print(as_json: bool, result: &impl Serialize, lines: impl FnOnce() -> Vec<(String, String)>) -> Outcome {
+    let mut output = io::stdout().lock();
+    if as_json {
+        serde_json::to_writer(&mut output, result).map_err(io::Error::from)?;
+        return Ok(writeln!(output)?);
+    }
+    let lines = lines();
+    let width = lines.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
+    for (name, value) in lines {
+        let value = value.trim_end().replace('\n', &format!("\n{:width$}  ", ""));
+        writeln!(output, "{}", printable(&format!("{name:width$}  {value}")))?;
+    }
+    Ok(())
+}

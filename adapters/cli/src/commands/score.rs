@@ -1,0 +1,105 @@
+//! `oarlock eval` and `oarlock predict`.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use clap::ArgMatches;
+use indicatif::HumanCount;
+use oarlock_core::metrics::Summary;
+use oarlock_core::{Result, error};
+use oarlock_runtime::{Evaluation, Job, Model};
+
+use super::{plot, print};
+use crate::Outcome;
+use crate::arguments::text;
+use crate::console::{Console, say};
+
+pub(super) fn open(job: &Job, matches: &ArgMatches) -> Result<Model> {
+    Model::open_with(text(matches, "model-directory").unwrap_or_default(), job)
+}
+
+fn open_to_score(job: &Job, matches: &ArgMatches) -> Result<Model> {
+    let model = open(job, matches)?;
+    let inspection = model.inspection();
+    if !inspection.finished {
+        say(&format!("warning: the model's job is not finished; this is its commit of step {}", inspection.steps));
+    }
+    Ok(model)
+}
+
+pub(super) fn eval(job: &Job, matches: &ArgMatches) -> Outcome {
+    let (model, mut console) = (open_to_score(job, matches)?, Console::new(1, Vec::new()));
+    let mut evaluate = || model.evaluate(job.listed_data()?, text(matches, "group"), |notice| console.show(notice));
+    let evaluation = match text(matches, "plot") {
+        Some(path) if !path.to_lowercase().ends_with(".svg") => {
+            Err(error!(Usage, "--plot draws SVG; name a file that ends in .svg"))
+        }
+        Some(path) => write_whole(path, job, |file| {
+            let evaluation = evaluate()?;
+            Ok(file.write_all(plot::curves(&evaluation)?.as_bytes()).map(|()| evaluation))
+        }),
+        None => evaluate(),
+    }?;
+    warn_of_one_class(&evaluation);
+    print(matches.get_flag("json"), &evaluation, || metric_lines(&evaluation))
+}
+
+pub(super) fn predict(job: &Job, matches: &ArgMatches) -> Outcome {
+    let (model, mut console) = (open_to_score(job, matches)?, Console::new(1, Vec::new()));
+    let keep: Vec<String> =
+        matches.get_many::<String>("keep").into_iter().flatten().map(|name| name.trim().into()).collect();
+    let mut predict = |into: &mut dyn Write| {
+        model.predict_to(job.listed_data()?, &keep, &mut BufWriter::with_capacity(1 << 16, into), |notice| {
+            console.show(notice)
+        })
+    };
+    match text(matches, "output").filter(|&path| path != "-") {
+        Some(path) => Ok(write_whole(path, job, |file| predict(file))?),
+        None => Ok(predict(&mut io::stdout().lock())??),
+    }
+}
+
+/// Writes a file that appears only when it is whole, so a failure leaves neither half a result nor a lost older one.
+/// That it can be written shows before any work is done.
+fn write_whole<T>(name: &str, job: &Job, write: impl FnOnce(&mut File) -> Result<io::Result<T>>) -> Result<T> {
+    let failed = |cause: io::Error| error!(Storage, "{name}: {cause}");
+    let path = std::fs::canonicalize(name).unwrap_or_else(|_| name.into());
+    let inputs: Vec<String> = job.get("data").and_then(|data| serde_json::from_value(data).ok()).unwrap_or_default();
+    if inputs.iter().any(|input| std::fs::canonicalize(input).is_ok_and(|input| input == path)) {
+        return Err(error!(Usage, "{name} is the input, which the output would replace"));
+    }
+    // A device or a named pipe cannot be replaced.
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return write(&mut File::options().write(true).open(&path).map_err(failed)?)?.map_err(failed);
+    }
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path)).map_err(failed)?;
+    let result = write(file.as_file_mut())?.map_err(failed)?;
+    file.persist(&path).map_err(|refusal| failed(refusal.error))?;
+    Ok(result)
+}
+
+pub(super) fn warn_of_one_class(evaluation: &Evaluation) {
+    if evaluation.summary.logloss.is_some() && evaluation.summary.auc.is_none() {
+        say("warning: all labels are of one class, so there is no AUC");
+    } else if evaluation.gauc == Some(None) {
+        say("warning: no group has labels of both classes, so there is no GAUC");
+    }
+}
+
+pub(super) fn metric_lines(evaluation: &Evaluation) -> Vec<(String, String)> {
+    let of_head = |prefix: String, summary: &Summary| {
+        let rmse = summary.rmse.filter(|_| summary.logloss.is_none());
+        let metrics =
+            [("AUC", summary.auc), ("log loss", summary.logloss), ("RMSE", rmse), ("calibration", summary.calibration)];
+        metrics.into_iter().filter_map(move |(name, value)| Some((format!("{prefix}{name}"), format!("{:.4}", value?))))
+    };
+    let mut lines = vec![("rows".into(), HumanCount(evaluation.summary.rows).to_string())];
+    match &evaluation.heads[..] {
+        [] => lines.extend(of_head(String::new(), &evaluation.summary)),
+        heads => lines.extend(heads.iter().flat_map(|(name, summary)| of_head(format!("{name} "), summary))),
+    }
+    lines.extend(evaluation.gauc.flatten().map(|gauc| ("GAUC".into(), format!("{gauc:.4}"))));
+    lines
+}

@@ -1,0 +1,75 @@
+//! The `oarlock` command, as a function. To train and score from Rust, use the crate `oarlock-runtime`.
+
+mod arguments;
+mod commands;
+mod console;
+mod signals;
+mod supervisor;
+
+use std::ffi::OsString;
+use std::io;
+
+use oarlock_runtime::{Error, ErrorKind};
+
+/// Why a command did not succeed.
+enum Failure {
+    Error(Error),
+    /// Standard output could not be written.
+    Output(io::Error),
+    /// Another process has said why, and ended with this status.
+    Status(u8),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Output(error)
+    }
+}
+
+type Outcome = Result<(), Failure>;
+
+/// How this process was started, so that it can start more like it.
+struct Invocation<'a> {
+    program: &'a [OsString],
+    arguments: Vec<OsString>,
+}
+
+/// Runs the command line `arguments`, and gives its exit status. It takes over SIGINT and SIGTERM.
+///
+/// `program` is the command that runs this function in a new process, for a cluster on this machine.
+pub fn run(program: &[OsString], arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let invocation = Invocation { program, arguments: arguments.into_iter().collect() };
+    let matches =
+        match arguments::command().try_get_matches_from(["oarlock".into()].iter().chain(&invocation.arguments)) {
+            Ok(matches) => matches,
+            Err(refusal) => {
+                drop(refusal.print());
+                return refusal.exit_code() as u8;
+            }
+        };
+    match commands::run(&matches, &invocation) {
+        Ok(()) => 0,
+        Err(Failure::Status(status)) => status,
+        // Whoever closed the pipe has read all that it wants.
+        Err(Failure::Output(cause)) if cause.kind() == io::ErrorKind::BrokenPipe => 0,
+        Err(Failure::Output(cause)) => fail(&oarlock_core::error!(Storage, "standard output: {cause}")),
+        Err(Failure::Error(error)) => fail(&error),
+    }
+}
+
+fn fail(error: &Error) -> u8 {
+    let is_stop = error.kind() == ErrorKind::Stopped;
+    let line = if is_stop { error.to_string() } else { format!("error: {error}") };
+    supervisor::last_words(&line);
+    match error.kind() {
+        ErrorKind::Usage => 2,
+        ErrorKind::Stopped => signals::status(),
+        _ => 1,
+    }
+}

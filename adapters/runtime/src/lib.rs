@@ -1,0 +1,42 @@
+//! Oarlock as a library. It puts the core and its adapters together.
+//!
+//! A [`Job`] has the settings of the command line, a [`Trainer`] runs it, and a [`Model`] scores with the result.
+//!
+//! ```no_run
+//! use oarlock_runtime::{Job, Preset, Trainer};
+//!
+//! let mut trainer = Trainer::new(Job::new().model(Preset::Fm).label("click").out("model"));
+//! trainer.run_on("monday.csv")?;
+//! trainer.run_on("tuesday.csv")?;
+//! println!("{}", trainer.model()?.score_row(&[("city", "Oslo")])?[0]);
+//! # Ok::<(), oarlock_runtime::Error>(())
+//! ```
+//!
+//! For a training loop of your own, start a [`ParameterServer`] and use a [`Client`](client::Client).
+
+mod clock;
+mod data;
+mod job;
+mod machine;
+mod model;
+mod network;
+mod parameter_server;
+mod train;
+
+pub use clock::SystemClock;
+pub use data::Data;
+pub use job::{BackendKind, Job, Key, KeyKind, ModeKind, OptimizerKind};
+pub use model::{Evaluation, Inspection, Model};
+pub use parameter_server::ParameterServer;
+#[cfg(feature = "tcp")]
+pub use parameter_server::connect;
+pub use train::{Preview, Report, Trainer};
+
+pub use futures_lite::future::block_on;
+pub use oarlock_core::cluster::{Notice, Role};
+pub use oarlock_core::dataset::Shuffle;
+pub use oarlock_core::optimizer::Schedule;
+pub use oarlock_core::ports::Precision;
+pub use oarlock_core::program::{Graph, Preset};
+pub use oarlock_core::{Error, ErrorKind, Result, client};
+pub use oarlock_formats::Format;

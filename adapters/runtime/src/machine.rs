@@ -1,0 +1,59 @@
+//! What this machine offers: threads, memory and a compute device.
+
+use oarlock_core::ports::{Backend, CompileOptions};
+use oarlock_core::{Result, error};
+use oarlock_cpu::{Cpu, InstructionSet};
+
+use crate::{BackendKind, Job};
+
+impl Job {
+    /// The standard library honours the affinity mask and a container's quota. Slurm may grant CPUs through neither.
+    pub(crate) fn thread_count(&self) -> usize {
+        let granted =
+            std::env::var("SLURM_CPUS_PER_TASK").ok().and_then(|count| count.parse().ok()).filter(|&count| count > 0);
+        self.threads.unwrap_or_else(|| {
+            std::thread::available_parallelism().map_or(1, usize::from).min(granted.unwrap_or(usize::MAX))
+        })
+    }
+
+    /// The backend of worker `rank`. A processor uses no wider an instruction set than that of `level`.
+    pub(crate) fn open_backend(&self, rank: usize, level: u8) -> Result<Box<dyn Backend>> {
+        match self.backend.unwrap_or_default() {
+            BackendKind::Cpu => {
+                let asked = InstructionSet::ALL.get(usize::from(level)).copied().unwrap_or(InstructionSet::widest());
+                Ok(Box::new(Cpu::with_instruction_set(asked.min(InstructionSet::widest()))?))
+            }
+            BackendKind::Vulkan => open_vulkan(self.device, rank),
+        }
+    }
+
+    pub(crate) fn compile_options(&self) -> CompileOptions {
+        let mut options = CompileOptions::default();
+        (options.precision, options.fetch, options.timed) =
+            (self.precision.unwrap_or_default(), self.fetch.clone(), self.debug);
+        options
+    }
+}
+
+fn open_vulkan(_: Option<usize>, _: usize) -> Result<Box<dyn Backend>> {
+    Err(error!(Backend, "this build has no Vulkan backend; build with the feature `vulkan`"))
+}
+
+/// The place of this processor's widest instruction set among all.
+pub(crate) fn level() -> u8 {
+    InstructionSet::ALL.iter().position(|&set| set == InstructionSet::widest()).unwrap_or(0) as u8
+}
+
+/// The bytes that this process may still take, within its container's limit.
+pub(crate) fn free_memory() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let contained = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
+    // A system that does not tell is not held to a limit.
+    Some(system.available_memory()).filter(|&bytes| bytes > 0).unwrap_or(u64::MAX).min(contained)
+}
+
+/// A number that no other process will draw. It never reaches a weight.
+pub(crate) fn nonce() -> Result<u64> {
+    getrandom::u64().map_err(|cause| error!(Backend, "the system gives no random numbers: {cause}"))
+}

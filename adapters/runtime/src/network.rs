@@ -1,0 +1,69 @@
+//! Where a member's endpoints come from.
+
+use std::rc::Rc;
+
+use oarlock_core::ports::{Service, Transport};
+use oarlock_local::LocalNetwork;
+
+/// One member's place on a network.
+#[derive(Clone)]
+pub(crate) enum Node {
+    /// Inside this process, at this address.
+    Local(LocalNetwork, String),
+    #[cfg(feature = "tcp")]
+    Tcp(oarlock_tcp::TcpNode),
+}
+
+impl Node {
+    pub(crate) fn endpoint(&self, service: Option<Service>) -> Rc<dyn Transport> {
+        match self {
+            Self::Local(network, address) => Rc::new(network.endpoint(address, service)),
+            #[cfg(feature = "tcp")]
+            Self::Tcp(node) => Rc::new(node.endpoint(service)),
+        }
+    }
+
+    pub(crate) fn address(&self) -> &str {
+        match self {
+            Self::Local(_, address) => address,
+            #[cfg(feature = "tcp")]
+            Self::Tcp(node) => node.address(),
+        }
+    }
+
+    /// A TCP node with the job's security and deadlines. If it listens on all interfaces, it advertises the one that
+    /// faces `facing`; without `listen`, it listens on that one.
+    #[cfg(feature = "tcp")]
+    pub(crate) fn tcp(job: &crate::Job, listen: Option<&str>, facing: Option<&str>) -> oarlock_core::Result<Self> {
+        use std::net::{IpAddr, SocketAddr};
+
+        use oarlock_tcp::{Identity, Security, TcpNode, local_ip_toward};
+
+        let security = match &job.tls {
+            Some(path) => Security::Tls(Identity::from_file(path)?),
+            None if job.insecure => Security::Insecure,
+            None => Security::Loopback,
+        };
+        let ip = listen.and_then(|listen| {
+            listen.parse::<SocketAddr>().map(|address| address.ip()).or(listen.parse::<IpAddr>()).ok()
+        });
+        let needs_own_ip = listen.is_none() || (ip.is_some_and(|ip| ip.is_unspecified()) && job.advertise.is_none());
+        let own = facing
+            .filter(|_| needs_own_ip)
+            .map(|peer| local_ip_toward(peer).map(|ip| SocketAddr::new(ip, 0).to_string()))
+            .transpose()?;
+        let mut builder = TcpNode::builder().security(security).peer_timeout(job.topology(1, 1)?.peer_timeout);
+        if let Some(listen) = listen.or(own.as_deref()) {
+            builder = builder.listen(listen);
+        }
+        if let Some(advertise) = job.advertise.as_deref().or(own.as_deref()) {
+            builder = builder.advertise(advertise);
+        }
+        builder.start().map(Self::Tcp)
+    }
+
+    #[cfg(not(feature = "tcp"))]
+    pub(crate) fn tcp(_: &crate::Job, _: Option<&str>, _: Option<&str>) -> oarlock_core::Result<Self> {
+        Err(oarlock_core::error!(Usage, "this build has no TCP transport; build with the feature `tcp`"))
+    }
+}

@@ -1,0 +1,194 @@
+//! Which member of a cluster this process is: from flags, or from the variables of whatever launched it.
+
+use oarlock_core::cluster::Role;
+use oarlock_core::{Result, error};
+
+use crate::Job;
+
+/// Each launcher's variable of the rank, and that of the size if it sets one. The innermost launcher comes first.
+const LAUNCHERS: [(&str, Option<&str>); 5] = [
+    ("OMPI_COMM_WORLD_RANK", Some("OMPI_COMM_WORLD_SIZE")),
+    ("PMI_RANK", Some("PMI_SIZE")),
+    // A batch script has SLURM_PROCID too, but only a task of `srun` has the step's size.
+    ("SLURM_PROCID", Some("SLURM_STEP_NUM_TASKS")),
+    ("PMIX_RANK", None),
+    ("JOB_COMPLETION_INDEX", None),
+];
+
+type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub(super) fn environment(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Place {
+    pub(super) role: Role,
+    pub(super) rank: usize,
+    pub(super) servers: usize,
+    pub(super) workers: usize,
+    pub(super) coordinator: String,
+    /// The address that the launcher gave this member.
+    pub(super) listen: Option<String>,
+}
+
+impl Place {
+    pub(super) fn find(job: &Job, variables: Variables<'_>) -> Result<Option<Self>> {
+        let place = match &job.coordinator {
+            Some(coordinator) => Self::under(job, coordinator, variables)?,
+            None if variables("TRAINING_ROLE").is_some() => Self::under_paddle(job, variables)?,
+            None => {
+                job.refuse_unless(false, &["role", "rank", "listen", "advertise"], "needs --coordinator HOST:PORT")?;
+                let is_cluster = job.servers.is_some() || job.workers.is_some();
+                return match launched(variables)? {
+                    Some((name, _, Some(size))) if size > 1 && is_cluster => Err(error!(
+                        Usage,
+                        "{name} says that {size} processes were launched; add --coordinator HOST:PORT so that they find each other"
+                    )),
+                    _ => Ok(None),
+                };
+            }
+        };
+        match if place.role == Role::Server { place.servers } else { place.workers } {
+            count if place.rank >= count => Err(error!(
+                Usage,
+                "there is no {0} {1}: the job has {count} {0}s, counted from 0", place.role, place.rank
+            )),
+            _ => Ok(Some(place)),
+        }
+    }
+
+    fn under(job: &Job, coordinator: &str, variables: Variables<'_>) -> Result<Self> {
+        let (Some(servers), Some(workers)) = (job.servers, job.workers) else {
+            return Err(error!(Usage, "--coordinator needs both --servers and --workers"));
+        };
+        if coordinator.rsplit_once(':').and_then(|(_, port)| port.parse::<u16>().ok()).is_none_or(|port| port == 0) {
+            return Err(error!(Usage, "--coordinator takes HOST:PORT, such as node1:7164, not `{coordinator}`"));
+        }
+        let (role, rank) = match (job.role, job.rank) {
+            (Some(role), Some(rank)) => (role, rank),
+            (None, None) => {
+                let launched = launched(variables)?;
+                let (name, rank, size) = launched.ok_or_else(|| error!(Usage, "--coordinator needs --role and --rank, unless mpirun, srun or an Indexed Job starts the command"))?;
+                let members = servers.saturating_add(workers);
+                match size {
+                    Some(size) if size != members => {
+                        return Err(error!(
+                            Usage,
+                            "{size} processes were launched, but --servers {servers} and --workers {workers} make {members}"
+                        ));
+                    }
+                    None if rank >= members => {
+                        return Err(error!(
+                            Usage,
+                            "{name} is {rank}, so at least {} processes were launched, but --servers {servers} and --workers {workers} make {members}",
+                            rank + 1
+                        ));
+                    }
+                    _ if rank < servers => (Role::Server, rank),
+                    _ => (Role::Worker, rank - servers),
+                }
+            }
+            _ => return Err(error!(Usage, "--role and --rank go together")),
+        };
+        let listen = (role == Role::Server && rank == 0).then(|| coordinator.to_owned());
+        Ok(Self { role, rank, servers, workers, coordinator: coordinator.into(), listen })
+    }
+
+    fn under_paddle(job: &Job, variables: Variables<'_>) -> Result<Self> {
+        job.refuse_unless(false, &["role", "rank"], "contradicts TRAINING_ROLE, unless --coordinator is given too")?;
+        let text = |name| variables(name).ok_or_else(|| error!(Usage, "TRAINING_ROLE is set, but {name} is not"));
+        let count = |name| number(name, &text(name)?);
+        let list = text("PADDLE_PSERVERS_IP_PORT_LIST")?;
+        let addresses: Vec<&str> = list.split(',').map(str::trim).filter(|address| !address.is_empty()).collect();
+        let (servers, workers) = (addresses.len(), count("PADDLE_TRAINERS_NUM")?);
+        if job.servers.is_some_and(|given| given != servers)
+            || job.workers.is_some_and(|given| given != workers)
+            || servers == 0
+        {
+            let [given_servers, given_workers] = [job.servers.unwrap_or(servers), job.workers.unwrap_or(workers)];
+            return Err(error!(
+                Usage,
+                "Paddle's variables give {servers} servers and {workers} workers, but the job has {given_servers} and {given_workers}"
+            ));
+        }
+        let (role, rank, listen) = match text("TRAINING_ROLE")?.as_str() {
+            "TRAINER" => (Role::Worker, count("PADDLE_TRAINER_ID")?, None),
+            "PSERVER" => {
+                let own = format!("{}:{}", text("POD_IP")?, text("PADDLE_PORT")?);
+                let rank = addresses.iter().position(|address| address.replace(['[', ']'], "") == own);
+                let rank = rank.ok_or_else(|| {
+                    error!(Usage, "POD_IP and PADDLE_PORT give {own}, which is not in PADDLE_PSERVERS_IP_PORT_LIST")
+                })?;
+                (Role::Server, rank, Some(addresses[rank].to_owned()))
+            }
+            other => return Err(error!(Usage, "TRAINING_ROLE is `{other}`; it must be PSERVER or TRAINER")),
+        };
+        Ok(Self { role, rank, servers, workers, coordinator: addresses[0].into(), listen })
+    }
+}
+
+/// The launcher's variable, with this process's rank and the number of processes.
+fn launched(variables: Variables<'_>) -> Result<Option<(&'static str, usize, Option<usize>)>> {
+    for (name, size_name) in LAUNCHERS {
+        let size = size_name.and_then(|name| Some((name, variables(name)?)));
+        if let Some(rank) = variables(name).filter(|_| size.is_some() == size_name.is_some()) {
+            return Ok(Some((name, number(name, &rank)?, size.map(|(name, size)| number(name, &size)).transpose()?)));
+        }
+    }
+    Ok(None)
+}
+
+fn number(name: &str, text: &str) -> Result<usize> {
+    text.trim()
+        .parse::<u32>()
+        .map(|number| number as usize)
+        .map_err(|_| error!(Usage, "{name} is `{text}`, which is no number"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn find(job: &Job, variables: &[(&str, &str)]) -> Result<Option<(Role, usize)>> {
+        let variable =
+            |name: &str| variables.iter().find(|variable| variable.0 == name).map(|variable| variable.1.to_owned());
+        Ok(Place::find(job, &variable)?.map(|place| (place.role, place.rank)))
+    }
+
+    #[test]
+    fn a_launchers_ranks_are_servers_first() {
+        let job = Job::new().servers(2).workers(3).coordinator("node1:7164");
+        assert_eq!(
+            find(&job, &[("OMPI_COMM_WORLD_RANK", "1"), ("OMPI_COMM_WORLD_SIZE", "5")]),
+            Ok(Some((Role::Server, 1)))
+        );
+        assert_eq!(find(&job, &[("SLURM_PROCID", "4"), ("SLURM_STEP_NUM_TASKS", "5")]), Ok(Some((Role::Worker, 2))));
+        assert_eq!(find(&job, &[("JOB_COMPLETION_INDEX", "2")]), Ok(Some((Role::Worker, 0))));
+        let wrong_size = find(&job, &[("PMI_RANK", "0"), ("PMI_SIZE", "4")]).unwrap_err();
+        assert_eq!(wrong_size.message(), "4 processes were launched, but --servers 2 and --workers 3 make 5");
+    }
+
+    #[test]
+    fn a_batch_script_is_no_task() {
+        assert_eq!(find(&Job::new().servers(1).workers(2), &[("SLURM_PROCID", "0"), ("SLURM_NTASKS", "3")]), Ok(None));
+    }
+
+    #[test]
+    fn a_paddle_server_is_ranked_by_its_address() {
+        let variables = [
+            ("TRAINING_ROLE", "PSERVER"),
+            ("PADDLE_PSERVERS_IP_PORT_LIST", "10.0.0.1:80,10.0.0.2:80"),
+            ("PADDLE_TRAINERS_NUM", "4"),
+            ("POD_IP", "10.0.0.2"),
+            ("PADDLE_PORT", "80"),
+        ];
+        assert_eq!(find(&Job::new(), &variables), Ok(Some((Role::Server, 1))));
+        assert!(
+            find(&Job::new().workers(3), &variables)
+                .unwrap_err()
+                .message()
+                .contains("4 workers, but the job has 2 and 3")
+        );
+    }
+}

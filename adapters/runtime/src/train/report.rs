@@ -1,0 +1,75 @@
+//! What a finished run tells.
+
+use std::time::Duration;
+
+use oarlock_core::cluster::Pace;
+use oarlock_core::model::{Epoch, Record};
+use serde::{Serialize, Serializer};
+
+use crate::Evaluation;
+
+/// The result of a run. As JSON, it is what `oarlock train --json` prints.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The job's examples in the model, over all epochs and restarts.
+    pub examples: u64,
+    /// The job's steps in the model.
+    pub steps: u64,
+    /// Whole epochs in the model. After early stopping, the best one's number.
+    pub epochs: u64,
+    /// Examples that this run computed on, over its `seconds`.
+    pub examples_per_second: f64,
+    /// This run's time, from finding the files to the last commit.
+    pub seconds: f64,
+    /// Table rows.
+    pub keys: u64,
+    /// A hash of all weights, optimizer state and counts.
+    pub digest: String,
+    /// How often the job returned to a commit because a member was lost.
+    pub recoveries: u64,
+    /// Distinct bad rows that were skipped.
+    pub skipped_rows: u64,
+    /// The model's metrics on the test data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub test: Option<Evaluation>,
+    /// What OWL-QN has minimised.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub objective: Option<f64>,
+    /// The last thousand epochs at most.
+    pub history: Vec<Epoch>,
+    /// The workers' seconds in each phase of this run.
+    #[serde(serialize_with = "as_object")]
+    pub phases: Vec<(String, f64)>,
+    /// With `debug`, their seconds in each operation.
+    #[serde(serialize_with = "as_object", skip_serializing_if = "Vec::is_empty")]
+    pub operations: Vec<(String, f64)>,
+}
+
+impl Report {
+    pub(super) fn new(record: &Record, pace: &Pace, elapsed: Duration) -> Self {
+        let kept = record.history().iter().find(|epoch| epoch.epoch == record.epochs());
+        let names: Vec<String> =
+            record.program().iter().flat_map(|program| program.heads()).map(|head| head.name().into()).collect();
+        Self {
+            examples: record.examples(),
+            steps: record.steps(),
+            epochs: record.epochs(),
+            examples_per_second: pace.examples_computed as f64 / elapsed.as_secs_f64(),
+            seconds: elapsed.as_secs_f64(),
+            keys: record.keys(),
+            digest: record.digest(),
+            recoveries: record.recoveries(),
+            skipped_rows: record.skipped_rows(),
+            test: kept.filter(|epoch| !epoch.test.is_empty()).map(|epoch| Evaluation::of(&names, &epoch.test)),
+            objective: kept.and_then(|epoch| epoch.objective),
+            history: record.history().to_vec(),
+            phases: pace.phases.named().map(|(name, time)| (name.into(), time.as_secs_f64())).into(),
+            operations: pace.operations.iter().map(|(name, time)| (name.clone(), time.as_secs_f64())).collect(),
+        }
+    }
+}
+
+pub(crate) fn as_object<S: Serializer, T: Serialize>(pairs: &[(String, T)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(pairs.iter().map(|(name, value)| (name, value)))
+}
