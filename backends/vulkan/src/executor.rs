@@ -1,0 +1,103 @@
+//! Running a call's lanes, in memory that grows to fit them and is then reused.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use oarlock_core::ports::{CompileOptions, Executor, LaneWork, Pass, Precision, Threads, for_each};
+use oarlock_core::program::Program;
+use oarlock_core::{Result, error};
+
+use crate::driver::{Gpu, Workspace};
+use crate::lane::{Places, Size, write};
+use crate::plan::Plan;
+
+pub(crate) struct VulkanExecutor {
+    gpu: Arc<Gpu>,
+    program: Program,
+    /// The steps whose values are fetched.
+    fetches: Vec<usize>,
+    /// For scoring and for training, whose batches may differ much in size.
+    prepared: [Option<Prepared>; 2],
+    /// The nodes, then the heads. Empty unless the program is timed.
+    times: Vec<(String, Duration)>,
+}
+
+/// A plan on the device.
+struct Prepared {
+    room: Size,
+    lanes: usize,
+    places: Places,
+    accounts: Vec<usize>,
+    workspace: Workspace,
+}
+
+impl VulkanExecutor {
+    pub(crate) fn new(gpu: &Arc<Gpu>, program: &Program, options: &CompileOptions) -> Result<Self> {
+        if options.precision != Precision::F32 {
+            return Err(error!(Backend, "the Vulkan backend has no bf16; use f32, or the CPU backend"));
+        }
+        let fetches: Vec<_> = options.fetch.iter().map(|name| program.step_of(name)).collect::<Result<_>>()?;
+        // A model that can never fit is refused before any data is read.
+        Plan::new(program, &fetches, Size { rows: 1, ..Size::default() }, false).job.check(gpu, 1)?;
+        let accounts = program.node_names().chain(["(heads)"]).filter(|_| options.timed);
+        let times = accounts.map(|name| (name.into(), Duration::ZERO)).collect();
+        Ok(Self { gpu: gpu.clone(), program: program.clone(), fetches, prepared: [None, None], times })
+    }
+
+    /// Gives what was prepared for this kind of pass, or something larger if that has no room for `lanes` of `size`.
+    fn take_prepared(&mut self, training: bool, size: Size, lanes: usize) -> Result<Prepared> {
+        // The old memory is freed before the new is asked for.
+        let roomy = match self.prepared[usize::from(training)].take() {
+            Some(old) if old.room.cover(size) == old.room && old.lanes >= lanes => return Ok(old),
+            Some(old) => (old.room.cover(size.with_slack()), old.lanes.max(lanes)),
+            None => (size.with_slack(), lanes),
+        };
+        self.prepare(training, roomy).or_else(|_| {
+            // Where memory is short, nothing is kept for later.
+            self.prepared = [None, None];
+            self.prepare(training, (size, lanes))
+        })
+    }
+
+    fn prepare(&self, training: bool, (room, lanes): (Size, usize)) -> Result<Prepared> {
+        let Plan { job, places, constants, accounts } = Plan::new(&self.program, &self.fetches, room, training);
+        let mut workspace = Workspace::new(&self.gpu, job, lanes, !self.times.is_empty())?;
+        workspace.shared()?[self.program.layout().dense_len()..].copy_from_slice(&constants);
+        Ok(Prepared { room, lanes, places, accounts, workspace })
+    }
+}
+
+impl Executor for VulkanExecutor {
+    fn run(&mut self, pass: &Pass<'_>, lanes: &mut [LaneWork<'_>], threads: &dyn Threads) -> Result<()> {
+        let dense_len = self.program.layout().dense_len();
+        if pass.dense.len() != dense_len {
+            return Err(error!(Usage, "the model has {dense_len} dense weights, not {}", pass.dense.len()));
+        }
+        if lanes.is_empty() {
+            return Ok(());
+        }
+        let sizes = lanes.iter().map(|work| Size::of(work, &self.program));
+        let size = sizes.fold(Size { rows: 1, ..Size::default() }, Size::cover);
+        let prepared = self.take_prepared(pass.training, size, lanes.len())?;
+        let Prepared { places, accounts, workspace, .. } = self.prepared[usize::from(pass.training)].insert(prepared);
+        let program = &self.program;
+
+        write(workspace.shared()?, 0, pass.dense);
+        let mut outcomes = vec![Ok(()); lanes.len()];
+        for_each(threads, lanes.iter().zip(workspace.slabs()?).zip(&mut outcomes), |((work, slab), outcome)| {
+            *outcome = places.pack(program, pass, work, slab);
+        });
+        outcomes.into_iter().collect::<Result<()>>()?;
+        for (time, &account) in workspace.run(lanes.len())?.into_iter().zip(&*accounts) {
+            self.times[account].1 += time;
+        }
+        for_each(threads, lanes.iter_mut().zip(workspace.slabs()?), |(work, slab)| {
+            places.unpack(program, pass.training, work, slab);
+        });
+        Ok(())
+    }
+
+    fn timings(&self) -> Vec<(String, Duration)> {
+        self.times.clone()
+    }
+}
