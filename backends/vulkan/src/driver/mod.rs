@@ -7,6 +7,8 @@ mod commands;
 mod gpu;
 mod instance;
 mod owned;
+#[cfg(test)]
+mod tests;
 mod workspace;
 
 use ash::vk;
