@@ -9,6 +9,7 @@ use oarlock_core::{Result, error};
 
 use crate::driver::{Gpu, Workspace};
 use crate::lane::{Places, Size, write};
+use crate::pieces::score_in_pieces;
 use crate::plan::Plan;
 
 pub(crate) struct VulkanExecutor {
@@ -18,6 +19,8 @@ pub(crate) struct VulkanExecutor {
     fetches: Vec<usize>,
     /// For scoring and for training, whose batches may differ much in size.
     prepared: [Option<Prepared>; 2],
+    /// The most rows that are scored at once. It falls when the device proves too small.
+    scoring_rows_max: usize,
     /// The nodes, then the heads. Empty unless the program is timed.
     times: Vec<(String, Duration)>,
 }
@@ -41,14 +44,33 @@ impl VulkanExecutor {
         Plan::new(program, &fetches, Size { rows: 1, ..Size::default() }, false).job.check(gpu, 1)?;
         let accounts = program.node_names().chain(["(heads)"]).filter(|_| options.timed);
         let times = accounts.map(|name| (name.into(), Duration::ZERO)).collect();
-        Ok(Self { gpu: gpu.clone(), program: program.clone(), fetches, prepared: [None, None], times })
+        Ok(Self {
+            gpu: gpu.clone(),
+            program: program.clone(),
+            fetches,
+            prepared: [None, None],
+            scoring_rows_max: usize::MAX,
+            times,
+        })
+    }
+
+    /// Whether `lanes` of `size` must be scored a piece at a time.
+    fn needs_pieces(&mut self, size: Size, lanes: usize) -> bool {
+        let is_ready = self.prepared[0].as_ref().is_some_and(|prepared| prepared.holds(size, lanes));
+        if !is_ready
+            && (2..=self.scoring_rows_max).contains(&size.rows)
+            && Plan::new(&self.program, &self.fetches, size, false).job.check(&self.gpu, lanes).is_err()
+        {
+            self.scoring_rows_max = size.rows.div_ceil(2);
+        }
+        size.rows > self.scoring_rows_max
     }
 
     /// Gives what was prepared for this kind of pass, or something larger if that has no room for `lanes` of `size`.
     fn take_prepared(&mut self, training: bool, size: Size, lanes: usize) -> Result<Prepared> {
         // The old memory is freed before the new is asked for.
         let roomy = match self.prepared[usize::from(training)].take() {
-            Some(old) if old.room.cover(size) == old.room && old.lanes >= lanes => return Ok(old),
+            Some(old) if old.holds(size, lanes) => return Ok(old),
             Some(old) => (old.room.cover(size.with_slack()), old.lanes.max(lanes)),
             None => (size.with_slack(), lanes),
         };
@@ -67,6 +89,12 @@ impl VulkanExecutor {
     }
 }
 
+impl Prepared {
+    fn holds(&self, size: Size, lanes: usize) -> bool {
+        self.room.cover(size) == self.room && self.lanes >= lanes
+    }
+}
+
 impl Executor for VulkanExecutor {
     fn run(&mut self, pass: &Pass<'_>, lanes: &mut [LaneWork<'_>], threads: &dyn Threads) -> Result<()> {
         let dense_len = self.program.layout().dense_len();
@@ -78,6 +106,11 @@ impl Executor for VulkanExecutor {
         }
         let sizes = lanes.iter().map(|work| Size::of(work, &self.program));
         let size = sizes.fold(Size { rows: 1, ..Size::default() }, Size::cover);
+        if !pass.training && self.needs_pieces(size, lanes.len()) {
+            let (rows, width) = (self.scoring_rows_max, self.program.layout().row.width());
+            let mut score = |piece: LaneWork<'_>| self.run(pass, &mut [piece], threads);
+            return lanes.iter_mut().try_for_each(|work| score_in_pieces(work, rows, width, &mut score));
+        }
         let prepared = self.take_prepared(pass.training, size, lanes.len())?;
         let Prepared { places, accounts, workspace, .. } = self.prepared[usize::from(pass.training)].insert(prepared);
         let program = &self.program;

@@ -18,6 +18,7 @@ mod driver;
 mod executor;
 mod kernels;
 mod lane;
+mod pieces;
 mod plan;
 mod vector;
 

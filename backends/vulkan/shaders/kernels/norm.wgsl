@@ -127,7 +127,8 @@ fn kernel_batch_input_gradient() {
     }
     var gradient = 0.0;
     if !is_skipped(row) {
-        let sums = vec2(float(args.dense_gradient + args.bias + column), float(args.dense_gradient + args.gain + column));
+        let at = args.dense_gradient + column;
+        let sums = vec2(float(at + args.bias), float(at + args.gain));
         let through_statistics = (sums.x + load(args.standard, row, column) * sums.y) / statistic(0u);
         let factor = weights[args.gain + column] * column_moments(column).y;
         gradient = factor * (load(args.source, row, column) - through_statistics);

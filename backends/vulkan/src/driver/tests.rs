@@ -1,6 +1,6 @@
 //! A real device that is made to look small, or to fail.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 
 use ash::vk;
@@ -15,10 +15,10 @@ use crate::Vulkan;
 
 thread_local! {
     /// The driver's own functions, for those that stand in for them.
-    static REAL: Cell<Option<ash::DeviceFnV1_0>> = const { Cell::new(None) };
+    static REAL: RefCell<Option<ash::DeviceFnV1_0>> = const { RefCell::new(None) };
     /// The next call of this name gives this code.
     static FAULT: Cell<Option<(&'static str, vk::Result)>> = const { Cell::new(None) };
-    static CALLS: Cell<Vec<&'static str>> = const { Cell::new(Vec::new()) };
+    static CALLS: RefCell<Vec<&'static str>> = const { RefCell::new(Vec::new()) };
 }
 
 fn open(change: impl FnOnce(&mut Gpu)) -> Vulkan {
@@ -29,39 +29,44 @@ fn open(change: impl FnOnce(&mut Gpu)) -> Vulkan {
     Vulkan::on(gpu)
 }
 
-/// Defines a function that notes its call, and then fails or calls the driver's.
+/// Replaces each function by one that notes its call, and then fails or calls the driver's.
 macro_rules! stand_in {
-    ($name:ident($($argument:ident: $type:ty),*)) => {{
-        unsafe extern "system" fn $name($($argument: $type),*) -> vk::Result {
-            CALLS.set([CALLS.take(), vec![stringify!($name)]].concat());
-            if let Some((_, code)) = FAULT.get().filter(|fault| fault.0 == stringify!($name)) {
+    ($functions:ident: $($name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)*) => {$(
+        unsafe extern "system" fn $name($($argument: $type),*) $(-> $result)? {
+            CALLS.with_borrow_mut(|calls| calls.push(stringify!($name)));
+            $(if let Some((_, code)) = FAULT.get().filter(|fault| fault.0 == stringify!($name)) {
                 FAULT.set(None);
-                return code;
-            }
-            let real = REAL.take().unwrap();
-            REAL.set(Some(real.clone()));
+                return <$result>::from(code);
+            })?
+            let real = REAL.with_borrow(|real| real.as_ref().unwrap().$name);
             // SAFETY: the arguments are passed on as they came.
-            unsafe { (real.$name)($($argument),*) }
+            unsafe { real($($argument),*) }
         }
-        $name
-    }};
+        $functions.$name = $name;
+    )*};
 }
 
 fn watched() -> Vulkan {
     open(|gpu| {
         let mut functions = gpu.raw.fp_v1_0().clone();
         REAL.set(Some(functions.clone()));
-        functions.queue_submit =
-            stand_in!(queue_submit(a: vk::Queue, b: u32, c: *const vk::SubmitInfo<'_>, d: vk::Fence));
-        functions.wait_for_fences =
-            stand_in!(wait_for_fences(a: vk::Device, b: u32, c: *const vk::Fence, d: u32, e: u64));
-        functions.end_command_buffer = stand_in!(end_command_buffer(a: vk::CommandBuffer));
-        functions.allocate_memory = stand_in!(allocate_memory(
-            a: vk::Device, b: *const vk::MemoryAllocateInfo<'_>, c: *const vk::AllocationCallbacks<'_>, d: *mut vk::DeviceMemory
-        ));
-        functions.map_memory = stand_in!(map_memory(
-            a: vk::Device, b: vk::DeviceMemory, c: u64, d: u64, e: vk::MemoryMapFlags, f: *mut *mut c_void
-        ));
+        stand_in! { functions:
+            queue_submit(a: vk::Queue, b: u32, c: *const vk::SubmitInfo<'_>, d: vk::Fence) -> vk::Result;
+            wait_for_fences(a: vk::Device, b: u32, c: *const vk::Fence, d: u32, e: u64) -> vk::Result;
+            allocate_memory(
+                a: vk::Device, b: *const vk::MemoryAllocateInfo<'_>, c: *const vk::AllocationCallbacks<'_>,
+                d: *mut vk::DeviceMemory
+            ) -> vk::Result;
+            map_memory(
+                a: vk::Device, b: vk::DeviceMemory, c: u64, d: u64, e: vk::MemoryMapFlags, f: *mut *mut c_void
+            ) -> vk::Result;
+            cmd_dispatch(a: vk::CommandBuffer, x: u32, y: u32, z: u32);
+            cmd_pipeline_barrier(
+                a: vk::CommandBuffer, b: vk::PipelineStageFlags, c: vk::PipelineStageFlags, d: vk::DependencyFlags,
+                e: u32, f: *const vk::MemoryBarrier<'_>, g: u32, h: *const vk::BufferMemoryBarrier<'_>,
+                i: u32, j: *const vk::ImageMemoryBarrier<'_>
+            );
+        }
         let (one, two, three) = (gpu.raw.fp_v1_1().clone(), gpu.raw.fp_v1_2().clone(), gpu.raw.fp_v1_3().clone());
         gpu.raw = ash::Device::from_parts_1_3(gpu.raw.handle(), functions, one, two, three);
     })
@@ -103,9 +108,43 @@ fn assert_says<T>(outcome: Result<T>, words: &str) {
 fn a_later_step_is_one_submit_and_one_wait() {
     let mut executor = compile(&watched()).unwrap();
     train(&mut *executor, 32, 256).unwrap();
-    assert!(CALLS.take().contains(&"end_command_buffer"));
+    assert!(CALLS.take().contains(&"cmd_dispatch"));
     train(&mut *executor, 32, 200).unwrap();
     assert_eq!(CALLS.take(), ["queue_submit", "wait_for_fences"]);
+}
+
+/// The validation layer does not see these shaders' stores, and lavapipe runs dispatches in order anyway.
+#[test]
+#[ignore = "needs a Vulkan driver"]
+fn a_barrier_follows_every_dispatch() {
+    train(&mut *compile(&watched()).unwrap(), 32, 256).unwrap();
+    let calls = CALLS.take();
+    let next: Vec<_> = calls.windows(2).filter(|pair| pair[0] == "cmd_dispatch").map(|pair| pair[1]).collect();
+    assert!(!next.is_empty() && next.iter().all(|&call| call == "cmd_pipeline_barrier"), "{calls:?}");
+}
+
+#[test]
+#[ignore = "needs a Vulkan driver"]
+fn a_lane_that_is_too_large_is_scored_in_pieces() {
+    let (program, mut options) = (program(), CompileOptions::default());
+    options.fetch.push("hidden1".into());
+    let (empty, mut batch) = (Batch::new(program.schema()), Batch::new(program.schema()));
+    for row in 0..3001 {
+        (0..row % 3).for_each(|key| batch.push_valued(0, 0, 1.0 + key as f32));
+        batch.end_row(1.0);
+    }
+    let row_of_key: Vec<_> = (0..batch.keys().len() as u32).map(|key| key * 7 % 1000).collect();
+    let waves = |len| (0..len).map(|at| (at as f32).sin() / 4.0).collect::<Vec<_>>();
+    let (table, dense) = (waves(1000 * program.layout().row.width()), waves(program.layout().dense_len()));
+    let score = |buffer_bytes: u64, table: &[f32]| {
+        let vulkan = open(|gpu| gpu.adapter.limits.buffer_bytes = buffer_bytes);
+        let [mut long, mut none] = [(); 2].map(|()| LaneOutput::default());
+        let mut work =
+            [LaneWork::new(0, &batch, &row_of_key, table, &mut long), LaneWork::new(1, &empty, &[], &[], &mut none)];
+        vulkan.compile(&program, &options)?.run(&Pass::scoring(&dense), &mut work, &Serial).map(|()| [long, none])
+    };
+    assert!(score(1 << 17, &table).unwrap() == score(1 << 27, &table).unwrap());
+    assert_eq!(score(1 << 17, &table[..900]).unwrap_err().kind(), ErrorKind::Usage);
 }
 
 #[test]

@@ -40,8 +40,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Writes the gradient of the `width` weights at `parameter`, if there are any: the sums over the rows of `a`, times
-    /// a `factor` whose every float serves so many columns.
+    /// Writes the gradient of the `width` weights at `parameter`, if there are any: the sums over the rows of `a`,
+    /// times a `factor` whose every float serves so many columns.
     fn sum_columns(&mut self, parameter: u32, width: u32, a: View, factor: Option<(View, u32)>) {
         if parameter == NONE || width == 0 {
             return;
