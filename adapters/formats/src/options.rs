@@ -203,6 +203,11 @@ impl Purpose {
         Self { kept: keep, ..self }
     }
 
+    /// Whether any cells travel beside the rows.
+    pub fn keeps_cells(&self) -> bool {
+        !self.kept.is_empty()
+    }
+
     pub(crate) fn training() -> Self {
         Self { is_training: true, ..Self::labelled() }
     }

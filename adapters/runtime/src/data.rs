@@ -10,7 +10,8 @@ use oarlock_formats::{Input, Options, Purpose, Reader, Recipe};
 use oarlock_storage::{DataFile, Settings, Storage};
 use serde::{Deserialize, Serialize};
 
-use crate::Job;
+use crate::dataset::Contents;
+use crate::{Dataset, Job};
 
 /// The longest job file, file list or feed description.
 const TEXT_BYTES_MAX: u64 = 1 << 26;
@@ -24,7 +25,8 @@ pub(crate) enum Kind {
     /// Patterns, as the command line takes them.
     Paths(Vec<String>),
     Inputs(Vec<File>),
-    Source(Arc<dyn Source>, Option<Box<Recipe>>),
+    Source(Arc<dyn Source>),
+    Dataset(Result<Arc<Contents>>),
 }
 
 impl Default for Kind {
@@ -42,13 +44,14 @@ impl Data {
 
     /// Rows that are already parsed. A model of these scores batches, and cannot read files.
     pub fn source(source: Arc<dyn Source>) -> Self {
-        Self(Kind::Source(source, None))
+        Self(Kind::Source(source))
     }
 
     /// Finds the files.
     pub(crate) fn find(&self, storage: &Storage) -> Result<Found> {
         let files = match &self.0 {
-            Kind::Source(source, recipe) => return Ok(Found::Source(source.clone(), recipe.clone())),
+            Kind::Source(source) => return Ok(Found::Source(source.clone())),
+            Kind::Dataset(contents) => return contents.clone().map(Found::Dataset),
             Kind::Inputs(files) => files.clone(),
             Kind::Paths(patterns) => {
                 let found = patterns.iter().map(|pattern| storage.expand(pattern)).collect::<Result<Vec<_>>>()?;
@@ -60,6 +63,13 @@ impl Data {
 
     pub(crate) fn is_none(&self) -> bool {
         matches!(&self.0, Kind::Paths(patterns) if patterns.is_empty())
+    }
+}
+
+/// The rows that the dataset holds, in their present order, or else its files.
+impl From<&Dataset> for Data {
+    fn from(dataset: &Dataset) -> Self {
+        Self(Kind::Dataset(dataset.contents()))
     }
 }
 
@@ -120,7 +130,7 @@ pub(crate) enum File {
 }
 
 impl File {
-    fn input(&self) -> Arc<dyn Input> {
+    pub(crate) fn input(&self) -> Arc<dyn Input> {
         match self {
             Self::Stored(file) => file.clone(),
             Self::Given(input, _) => input.clone(),
@@ -147,12 +157,25 @@ pub(crate) struct FileId {
 
 pub(crate) enum Found {
     Files(Vec<File>),
-    Source(Arc<dyn Source>, Option<Box<Recipe>>),
+    Source(Arc<dyn Source>),
+    Dataset(Arc<Contents>),
 }
 
 impl Found {
     pub(crate) fn files(&self) -> &[File] {
-        if let Self::Files(files) = self { files } else { &[] }
+        match self {
+            Self::Files(files) => files,
+            Self::Dataset(contents) if contents.loaded.is_none() => &contents.files,
+            _ => &[],
+        }
+    }
+
+    /// Loaded rows stand for themselves, as their files may be gone.
+    fn loaded(&self) -> Option<FileId> {
+        let Self::Dataset(contents) = self else { return None };
+        let rows = &contents.loaded.as_ref()?.rows;
+        let fingerprint = format!("{:016x}", rows.fingerprint());
+        Some(FileId { name: "a loaded dataset".into(), size: Some(rows.rows() as u64), fingerprint })
     }
 
     pub(crate) fn inputs(&self) -> Vec<Arc<dyn Input>> {
@@ -166,8 +189,8 @@ impl Found {
     /// The name of something here that can be read only once.
     pub(crate) fn read_once(&self) -> Option<String> {
         match self {
-            Self::Source(source, _) => (!source.replayable()).then(|| "the source".into()),
-            Self::Files(_) => self.inputs().iter().find(|input| !input.replayable()).map(|input| match input.name() {
+            Self::Source(source) => (!source.replayable()).then(|| "the source".into()),
+            _ => self.inputs().iter().find(|input| !input.replayable()).map(|input| match input.name() {
                 "-" => "standard input".into(),
                 name => name.into(),
             }),
@@ -175,11 +198,14 @@ impl Found {
     }
 
     pub(crate) fn identify(&self) -> Result<Vec<FileId>> {
-        self.files().iter().map(File::identify).collect()
+        self.files().iter().map(File::identify).chain(self.loaded().map(Ok)).collect()
     }
 
     /// Names the first difference from `known`. Files may have moved. The content of at most `sampled` is compared.
     pub(crate) fn difference(&self, known: &[FileId], sampled: usize) -> Result<Option<String>> {
+        if let Some(loaded) = self.loaded() {
+            return Ok((known != [loaded]).then(|| "the dataset holds other rows, or in another order".into()));
+        }
         let files = self.files();
         for (place, (file, known)) in files.iter().zip(known).enumerate() {
             let (input, compared) = (file.input(), place.is_multiple_of(files.len().div_ceil(sampled)));
@@ -202,8 +228,11 @@ impl Found {
         purpose: Purpose,
     ) -> Result<(Arc<dyn Source>, Vec<String>)> {
         match (self, recipe) {
-            (Self::Source(source, _), _) => Ok((source.clone(), Vec::new())),
-            (Self::Files(_), None) => {
+            (Self::Source(source), _) => Ok((source.clone(), Vec::new())),
+            (Self::Dataset(contents), Some(recipe)) => {
+                contents.open(recipe, purpose).map(|rows| (rows.source, rows.notes))
+            }
+            (_, None) => {
                 Err(error!(Usage, "the model was trained on parsed rows, so it does not know how to read files"))
             }
             (Self::Files(_), Some(recipe)) => {

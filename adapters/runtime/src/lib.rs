@@ -16,6 +16,7 @@
 
 mod clock;
 mod data;
+mod dataset;
 mod job;
 mod machine;
 mod model;
@@ -25,6 +26,7 @@ mod train;
 
 pub use clock::SystemClock;
 pub use data::Data;
+pub use dataset::{Batches, Dataset};
 pub use job::{BackendKind, Job, Key, KeyKind, ModeKind, OptimizerKind};
 pub use model::{Evaluation, Inspection, Model};
 pub use parameter_server::ParameterServer;
@@ -34,7 +36,7 @@ pub use train::{Preview, Report, Trainer};
 
 pub use futures_lite::future::block_on;
 pub use oarlock_core::cluster::{Notice, Role};
-pub use oarlock_core::dataset::Shuffle;
+pub use oarlock_core::dataset::{Batch, Schema, Shuffle};
 pub use oarlock_core::optimizer::Schedule;
 pub use oarlock_core::ports::Precision;
 pub use oarlock_core::program::{Graph, Preset};

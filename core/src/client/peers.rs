@@ -18,6 +18,7 @@ pub struct Peers {
     transport: Rc<dyn Transport>,
     clock: Rc<dyn Clock>,
     peers: Vec<(String, Cell<Option<Link>>)>,
+    service: Service,
     patience: Duration,
     pub(crate) generation: u64,
 }
@@ -46,7 +47,14 @@ impl Peers {
     /// The clients at `addresses`, this one among them. `transport` is an endpoint of [`Service::Worker`].
     pub fn new(transport: Rc<dyn Transport>, clock: Rc<dyn Clock>, addresses: &[String], timeout: Duration) -> Self {
         let peers = addresses.iter().map(|address| (address.clone(), Cell::new(None))).collect();
-        Self { transport, clock, peers, patience: timeout, generation: 0 }
+        Self { transport, clock, peers, service: Service::Worker, patience: timeout, generation: 0 }
+    }
+
+    /// The same clients at their endpoints of another service, for messages that must not mix with a shuffle's.
+    #[must_use]
+    pub fn at(mut self, service: Service) -> Self {
+        self.service = service;
+        self
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -61,7 +69,7 @@ impl Peers {
         let sending = async {
             let link = match open.get() {
                 Some(link) => link,
-                None => connect(&*self.transport, &*self.clock, address, Service::Worker, deadline).await?,
+                None => connect(&*self.transport, &*self.clock, address, self.service, deadline).await?,
             };
             open.set(Some(link));
             self.transport.send(link, Envelope { generation: self.generation, ..Envelope::peer(kind, bytes) }).await

@@ -40,6 +40,13 @@ pub(super) struct Segment {
     mark: Mark,
 }
 
+impl Segment {
+    /// Rows that no stream gave.
+    pub(super) fn of(bytes: Vec<u8>) -> Self {
+        Self { bytes, ..Self::default() }
+    }
+}
+
 /// Where a held row lies.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Place {
@@ -49,7 +56,7 @@ pub(super) struct Place {
 
 /// Reads, shuffles and deals the rows of some lanes. Unless it loads all rows, it holds one window of them.
 pub struct Feed {
-    source: Arc<dyn Source>,
+    pub(super) source: Arc<dyn Source>,
     pub(super) dealing: Dealing,
     pub(super) packing: Packing,
     pub(super) lanes: Range<usize>,
@@ -205,6 +212,7 @@ impl Feed {
                     .then(|| &segments[(first_step - held.start) as usize * lanes.len() + lane]);
                 micro.mark = first.map(|segment| segment.mark).unwrap_or_default();
                 let order = orders[lane].get((micro.step - window.start) as usize * len..).unwrap_or_default();
+                micro.batch.clear();
                 gather(packing, segments, &order[..len.min(order.len())], &mut micro.batch);
                 then(output);
             });
@@ -287,9 +295,9 @@ impl MicroBatch {
     }
 }
 
-fn gather(packing: &Packing, segments: &[Segment], order: &[Place], batch: &mut Batch) {
+/// Appends the rows at `order` to `batch`.
+pub(super) fn gather(packing: &Packing, segments: &[Segment], order: &[Place], batch: &mut Batch) {
     const ROWS_AHEAD: usize = 4;
-    batch.clear();
     for (index, place) in order.iter().enumerate() {
         let row = &segments[place.segment].bytes[place.offset..];
         // Rows tend to be as long as each other.

@@ -130,9 +130,7 @@ impl Deal<'_> {
             };
             rest = take().ok_or_else(|| error!(Protocol, "a worker sent rows that are not this one's"))?;
         }
-        let mut segment = Segment::default();
-        segment.bytes = parcel.to_vec();
-        segments.push(segment);
+        segments.push(Segment::of(parcel.to_vec()));
         Ok(())
     }
 }

@@ -59,6 +59,10 @@ impl Packing {
         bytes.get(..self.len_of(u32::from_le_bytes(*bytes.first_chunk()?)))
     }
 
+    pub(super) fn is_skipped(row: &[u8]) -> bool {
+        bytemuck::pod_read_unaligned::<f32>(&row[4..8]) < 0.0
+    }
+
     /// Each row of `bytes`, with its offset.
     pub(super) fn rows<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = (usize, &'a [u8])> {
         let mut end = 0;

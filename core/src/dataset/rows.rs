@@ -30,14 +30,34 @@ impl Source for Rows {
     }
 
     fn open(&self, stream: usize, streams: usize, from: Mark) -> Result<Box<dyn Stream>> {
-        let all = calc_split_array_interval(self.batch.rows(), stream, streams);
-        let rows = all.start.saturating_add(from.row as usize).min(all.end)..all.end;
-        Ok(Box::new(Run { batch: self.batch.clone(), first: all.start, rows }))
+        Ok(open(self.batch.clone(), stream, streams, from))
     }
 }
 
+/// Rows that can be read from any place.
+pub(super) trait Indexed: Send + Sync {
+    fn len(&self) -> usize;
+
+    fn append(&self, rows: Range<usize>, batch: &mut Batch);
+}
+
+impl Indexed for Batch {
+    fn len(&self) -> usize {
+        self.rows()
+    }
+
+    fn append(&self, rows: Range<usize>, batch: &mut Batch) {
+        rows.for_each(|row| batch.push_row(self, row));
+    }
+}
+
+pub(super) fn open(all: Arc<dyn Indexed>, stream: usize, streams: usize, from: Mark) -> Box<dyn Stream> {
+    let Range { start, end } = calc_split_array_interval(all.len(), stream, streams);
+    Box::new(Run { all, first: start, rows: start.saturating_add(from.row as usize).min(end)..end })
+}
+
 struct Run {
-    batch: Arc<Batch>,
+    all: Arc<dyn Indexed>,
     /// The first row of its stream.
     first: usize,
     rows: Range<usize>,
@@ -47,7 +67,7 @@ impl Stream for Run {
     fn cut(&mut self, rows: usize) -> Result<Option<Box<dyn Chunk>>> {
         let rows = self.rows.start..self.rows.end.min(self.rows.start.saturating_add(rows));
         self.rows.start = rows.end;
-        Ok((!rows.is_empty()).then(|| Box::new(Self { batch: self.batch.clone(), first: self.first, rows }) as _))
+        Ok((!rows.is_empty()).then(|| Box::new(Self { all: self.all.clone(), first: self.first, rows }) as _))
     }
 
     fn mark(&self) -> Mark {
@@ -65,6 +85,6 @@ impl Chunk for Run {
     }
 
     fn parse(&self, batch: &mut Batch, _: &mut Vec<BadRow>) {
-        self.rows.clone().for_each(|row| batch.push_row(&self.batch, row));
+        self.all.append(self.rows.clone(), batch);
     }
 }

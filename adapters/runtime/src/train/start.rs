@@ -249,6 +249,9 @@ impl Session<'_> {
             program = Program::new(job.graph_for(source.schema())?, source.schema())?;
         }
 
+        if let Found::Dataset(contents) = data {
+            options.feed_desc = contents.options.feed_desc.clone();
+        }
         let dealing = job.dealing(&options)?;
         let preset = job.fixed().into_iter().filter(|(key, _)| INHERITED.contains(&key.as_str()));
         let preset = job
@@ -284,7 +287,12 @@ impl Session<'_> {
         options: &Options,
     ) -> Result<(Arc<dyn Source>, Option<Recipe>)> {
         let reader = match (data, parent) {
-            (Found::Source(source, recipe), _) => return Ok((source.clone(), recipe.as_deref().cloned())),
+            (Found::Source(source), _) => return Ok((source.clone(), None)),
+            (Found::Dataset(contents), _) => {
+                let rows = contents.learn(parent)?;
+                rows.notes.iter().for_each(|note| self.warn(note));
+                return Ok((rows.source, Some(rows.recipe)));
+            }
             (Found::Files(_), Some(parent)) => Reader::continuing(data.inputs(), parent, options)?,
             (Found::Files(_), None) => Reader::learn(data.inputs(), options)?,
         };
