@@ -290,6 +290,10 @@ impl Client {
     }
 
     fn push_of(&mut self, exchange: &Exchange<'_>, effect: Effect) -> Result<Push> {
+        // The servers would refuse it too, but by then this client would have moved on a step.
+        if self.trainer as usize >= self.config()?.lanes {
+            return Err(error!(Usage, "there is no trainer {} among {}", self.trainer, self.config()?.lanes));
+        }
         let (width, zeroing) = (self.config()?.layout.row.width(), exchange.mode == UpdateMode::SetZero);
         let fitting = |values: &[f32], len: usize, what: &str| match values.len() {
             _ if zeroing => Ok(()),

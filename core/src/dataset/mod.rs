@@ -9,6 +9,8 @@ mod packed;
 mod reading;
 mod rows;
 mod schema;
+#[cfg(test)]
+mod tests;
 
 pub use batch::Batch;
 pub(crate) use dealing::Position;

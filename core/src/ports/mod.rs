@@ -13,6 +13,8 @@ pub use backend::*;
 pub use clock::{Clock, sleep_until, timeout};
 pub use source::{BadRow, Chunk, Mark, Source, Stream};
 pub use store::{FileReader, FileWriter, Store};
+#[cfg(test)]
+pub(crate) use threads::Spawning;
 pub(crate) use threads::try_for_each;
 pub use threads::{Serial, Task, Threads, for_each};
 pub use transport::{Event, LINK_QUEUE_MIN, Link, Service, Transport};

@@ -58,3 +58,18 @@ pub(crate) fn try_for_each<T: Send>(
     for_each(threads, &mut items, |(item, result)| *result = item.take().map_or(Ok(()), &work));
     items.into_iter().try_for_each(|(_, result)| result)
 }
+
+/// Claims this many threads, and starts one for each task.
+#[cfg(test)]
+pub(crate) struct Spawning(pub(crate) usize);
+
+#[cfg(test)]
+impl Threads for Spawning {
+    fn count(&self) -> usize {
+        self.0
+    }
+
+    fn run(&self, tasks: &mut [Task<'_>]) {
+        std::thread::scope(|scope| tasks.iter_mut().rev().for_each(|task| drop(scope.spawn(task))));
+    }
+}

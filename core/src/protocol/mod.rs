@@ -3,6 +3,8 @@
 mod bulk;
 mod call;
 mod control;
+#[cfg(test)]
+mod tests;
 
 use alloc::vec::Vec;
 

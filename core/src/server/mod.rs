@@ -6,6 +6,8 @@
 mod barriers;
 mod handlers;
 mod rounds;
+#[cfg(test)]
+mod tests;
 
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;

@@ -71,9 +71,6 @@ impl Holding {
     /// The share of server `rank` of `servers` in a model that has seen no data.
     pub(crate) fn new(config: Config, rank: usize, servers: usize) -> Result<Self> {
         config.check()?;
-        if rank >= servers {
-            return Err(error!(Protocol, "there is no server {rank} among {servers}"));
-        }
         Ok(Self {
             tables: Tables::new(config.table_rules(), config.shards_of(rank, servers)),
             dense: Dense::new(&config, config.dense_of(rank, servers)),

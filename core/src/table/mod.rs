@@ -7,6 +7,8 @@ mod pull;
 mod push;
 pub(crate) mod rows;
 mod shard;
+#[cfg(test)]
+mod tests;
 
 use alloc::string::String;
 use alloc::vec::Vec;

@@ -88,15 +88,17 @@ impl Job {
     }
 
     fn draw_plan(&mut self, dice: &Dice, searches: bool) {
-        let (plan, dealing) = (&mut self.plan, Dealing::new(1, 1));
+        let plan = &mut self.plan;
         plan.dealing.streams = if dice.one_in(2) { 1 } else { dice.number(1..=plan.dealing.lanes.min(5)) };
         plan.dealing.shuffle = dice.pick(&[Shuffle::None, Shuffle::Local, Shuffle::Global]);
-        plan.dealing.window = dice.pick(&[1, 2 * plan.dealing.batch_size, 4 * plan.dealing.batch_size, dealing.window]);
+        plan.dealing.window = dice.pick(&[1, 2 * plan.dealing.batch_size, 4 * plan.dealing.batch_size, 1 << 17]);
         (plan.dealing.seed, plan.dealing.in_memory) = (self.config.seed, dice.one_in(3));
         plan.epochs = dice.number(1..=3) as u64;
         plan.negative_rate = if !searches && dice.one_in(5) { 0.5 } else { 1.0 };
         plan.clip = (!searches && dice.one_in(5)).then_some(0.5);
-        plan.checkpoint_every = (!dice.one_in(4)).then(|| dice.number(1..=8) as u64);
+        // Only a commit that no step number fixes finds the lanes of a relaxed mode at different steps.
+        let by_time = dice.one_in(if self.config.mode == Mode::Sync { 4 } else { 2 });
+        plan.checkpoint_every = (!by_time).then(|| dice.number(1..=8) as u64);
         plan.evaluate = dice.one_in(4);
         if plan.evaluate && self.config.mode == Mode::Sync && dice.one_in(2) {
             (plan.early_stop, plan.epochs) = (Some(dice.number(1..=2) as u64), 4);

@@ -12,6 +12,9 @@ use crate::{Result, error};
 impl Server<'_> {
     pub(in crate::server) fn configure(&mut self, config: Config, rank: usize, servers: usize) -> Result<Handled> {
         config.check()?;
+        if rank >= servers {
+            return Err(error!(Protocol, "there is no server {rank} among {servers}"));
+        }
         // The old tables go first, so that a recovery needs no room for two models.
         self.model = None;
         let rounds = Rounds::new(&config);

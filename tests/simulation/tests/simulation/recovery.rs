@@ -1,89 +1,43 @@
 //! Single faults at chosen moments: what each costs, and what the user is told.
 
-use std::rc::Rc;
-use std::time::Duration;
-
 use oarlock_core::ErrorKind;
-use oarlock_core::cluster::{Role, Topology};
+use oarlock_core::cluster::Role;
 use oarlock_core::dataset::Shuffle;
-use oarlock_core::model::{Directory, Record};
+use oarlock_core::model::Directory;
 use oarlock_core::optimizer::{Method, Optimizer, Rule};
 use oarlock_core::ports::{Clock, Service};
 use oarlock_core::program::Preset;
 use oarlock_core::store::Closing;
-use oarlock_simulation::{Cluster, Data, Disk, Host, Job, Name, Network, World};
+use oarlock_simulation::{Data, Job};
 
-const SECOND: Duration = Duration::from_secs(1);
+use crate::rig::{SECOND, host_of, result_of, stage};
 
-/// 100 steps, which take about four seconds on the network of a [`Stage`].
+/// 100 steps, which take about four seconds on a stage's network.
 fn job() -> Job {
     let mut job = Job::new(Preset::Fm, &[], Data::new(0, &[800], None), 8, 4);
     job.plan.checkpoint_every = Some(10);
     job
 }
 
-struct Stage {
-    world: Rc<World>,
-    network: Rc<Network>,
-    disk: Rc<Disk>,
-}
-
-fn stage(script: impl AsyncFnOnce(Stage) + 'static) {
-    let world = World::new(0);
-    let (network, disk) = (Network::new(&world, SECOND / 50, 2 * SECOND), Disk::new(&world));
-    world.clone().run(async move { script(Stage { world, network, disk }).await });
-}
-
-impl Stage {
-    fn cluster(&self, job: &Job, servers: usize, workers: usize) -> Rc<Cluster> {
-        let mut topology = Topology::new(servers, workers);
-        (topology.peer_timeout, topology.stall_timeout, topology.join_timeout) = (2 * SECOND, 10 * SECOND, 30 * SECOND);
-        Rc::new(Cluster::new(&self.world, &self.network, &self.disk, job, topology))
-    }
-
-    fn start(&self, job: &Job, servers: usize, workers: usize) -> Rc<Cluster> {
-        let cluster = self.cluster(job, servers, workers);
-        for name in cluster.names() {
-            cluster.start(name);
-        }
-        cluster
-    }
-
-    async fn undisturbed(&self, job: &Job) -> String {
-        let cluster = Cluster::new(&self.world, &self.network, &Disk::new(&self.world), job, Topology::new(1, 1));
-        Rc::new(cluster).complete().await.unwrap().digest()
-    }
-
-    async fn latest(&self) -> Record {
-        Directory::new(&self.disk.mount(self.world.host())).latest().await.unwrap().unwrap()
-    }
-}
-
-fn host_of(cluster: &Cluster, name: Name) -> Host {
-    cluster.alive().into_iter().find(|alive| alive.1 == name).unwrap().0
-}
-
-async fn result_of(cluster: &Cluster) -> Record {
-    cluster.ended().await;
-    cluster.result().unwrap_or_else(|| panic!("{:?}", cluster.take_exits()))
-}
-
 #[test]
 fn a_stuck_worker_is_named_in_time_while_the_others_keep_reporting() {
     stage(async |stage| {
-        let cluster = stage.start(&job(), 1, 4);
+        let mut job = job();
+        job.plan.checkpoint_every = None;
+        let cluster = stage.start(&job, 1, 4);
         stage.world.sleep(SECOND).await;
         let stuck = host_of(&cluster, (Role::Worker, 2));
         stage.world.set_paused(stuck, true);
         // The others' reports come out of phase, so that the coordinator never has a quiet tick.
-        let other = host_of(&cluster, (Role::Worker, 0));
-        stage.world.set_paused(other, true);
-        stage.world.sleep(SECOND * 3 / 10).await;
-        stage.world.set_paused(other, false);
+        for other in [0, 1].map(|rank| host_of(&cluster, (Role::Worker, rank))) {
+            stage.world.set_paused(other, true);
+            stage.world.sleep(SECOND * 3 / 10).await;
+            stage.world.set_paused(other, false);
+        }
         stage.world.sleep(11 * SECOND).await;
         assert_eq!(cluster.losses().pop().unwrap().1, "worker 2 was lost: it was stuck for 10 s");
         cluster.kill(stuck);
-        assert_eq!(result_of(&cluster).await.digest(), stage.undisturbed(&job()).await);
+        assert_eq!(result_of(&cluster).await.digest(), stage.undisturbed(&job).await);
     });
 }
 
@@ -210,7 +164,7 @@ fn a_full_disk_ends_the_job_with_its_cause_and_leaves_the_last_commit() {
         stage.disk.failing_writes.set(usize::MAX);
         cluster.ended().await;
         assert!(cluster.take_exits().into_iter().all(|exit| exit.result.unwrap_err().message().contains("is full")));
-        assert!(Directory::new(&stage.disk.mount(stage.world.host())).verify().await.unwrap().steps() >= 10);
+        assert!(Directory::new(&stage.store()).verify().await.unwrap().steps() >= 10);
     });
 }
 
@@ -221,7 +175,7 @@ fn a_diverging_job_names_the_step_and_commits_nothing_that_is_not_finite() {
         (job.config.optimizer, job.plan.checkpoint_every) = (Optimizer::new(Rule::new(Method::Sgd, 1e6)), Some(1));
         let error = stage.cluster(&job, 2, 2).complete().await.unwrap_err();
         assert!(error.kind() == ErrorKind::Diverged && error.message().contains("diverged at step"), "{error}");
-        let store = stage.disk.mount(stage.world.host());
+        let store = stage.store();
         let weights = Directory::new(&store).load(&oarlock_core::ports::Serial).await.unwrap();
         assert!(weights.rows().flat_map(|row| row.weights).chain(weights.dense()).all(|weight| weight.is_finite()));
     });

@@ -1,0 +1,150 @@
+//! Every kind of message survives its encoding, and no bytes make the decoder panic or claim much memory.
+
+use core::time::Duration;
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::cluster::{Fetched, Member, Phases, Plan, Role};
+use crate::dataset::{Dealing, LabelKind, Position};
+use crate::layout::{Init, Layout, Parameter, RowShape};
+use crate::metrics::Running;
+use crate::ports::BadRow;
+use crate::store::{Config, Mode, Operation, Partials, VectorId};
+use crate::table::{KeySet, Missing};
+
+fn config() -> Config {
+    let parameters = vec![Parameter::new("w", 9, crate::layout::Role::Weight, Init::Uniform(0.5))];
+    let mode = Mode::Async { discard_lagged: Some(1.5), dc_asgd: None };
+    Config { mode, ..Config::new(Layout::new(vec!["東".into()], RowShape::new(1, 2, 0.1), parameters)) }
+}
+
+fn requests(keys: &[u64], floats: &[f32]) -> Vec<Request> {
+    let (vector, values) = (VectorId::VALUE, Bulk::from(floats.to_vec()));
+    let counts = keys.iter().map(|&key| [key as u32, 1]).collect::<Vec<_>>().into();
+    let keys = KeySet { keys: keys.to_vec().into(), tables: vec![7; keys.len()].into() };
+    let lane =
+        LanePush { lane: 3, cost: 0.5, keys: keys.clone(), counts, values: values.clone(), ..LanePush::default() };
+    let dense = DensePush { lane: 2, offset: 1024, values: values.slice(floats.len() / 2..floats.len()), base: values };
+    let storing = |action| Request::Checkpoint(Checkpoint { folder: "day-1".try_into().unwrap(), action });
+    vec![
+        Request::Send(Push {
+            effect: Effect::Add(vector),
+            step: 9,
+            finishes: true,
+            lanes: vec![lane],
+            dense: vec![dense],
+        }),
+        Request::Get { step: u64::MAX, get: Get { vector, span: 3..900 } },
+        Request::GetNoBarrier(Get { vector, span: 0..0 }),
+        Request::Prefetch { step: Some(1), vector, missing: Missing::Zeros, lists: vec![keys, KeySet::default()] },
+        storing(Storing::Save { number: 1, writer: 2, with_vectors: true }),
+        storing(Storing::Commit("{}".into())),
+        Request::Notify { step: 1, batches: 2 },
+        Request::Configure { config: Box::new(config()), rank: 1, servers: 2 },
+        Request::Begin { lanes: vec![Some(4), None], count_shows: true },
+        Request::Operate { operations: vec![Operation::Fill { w: vector, value: 2.0 }], flags: Flags::default() },
+        Request::Meet { barrier: Barrier::Synchronize(1), party: 5 },
+        Request::Create { first: None, count: 3 },
+        Request::Pause,
+    ]
+}
+
+fn messages(keys: &[u64], floats: &[f32]) -> Vec<Message> {
+    let (mut running, values) = (Running::new(LabelKind::Binary), Bulk::from(floats.to_vec()));
+    running.add(0.3, 1.0, 2.0);
+    let replies = vec![
+        Reply::Dense(values.clone()),
+        Reply::Rows(vec![Bulk::default(), values]),
+        Reply::Sums { sums: vec![Partials { dense: vec![1.5], shards: vec![] }], pass_finished: true },
+        Reply::Status(Box::new(Status { model: Some((config(), 0, 1)), ..Status::default() })),
+        Reply::Record(None),
+    ];
+    let (plan, servers, positions) = (Plan::new(Dealing::new(8, 2)), vec!["[::1]:1".into()], vec![Position::default()]);
+    let orders = [
+        Order::Seated { epochs: 3 },
+        Order::Start(Box::new(Start {
+            record: "{}".into(),
+            plan,
+            servers,
+            workers: 2,
+            peers: vec![],
+            place: 1,
+            level: 2,
+        })),
+        Order::Shuffle { epoch: 1, lane_rows: keys.to_vec() },
+        Order::Train { epoch: 1, first_step: 5, until: None, positions: positions.clone() },
+        Order::End(Err(error!(Stopped, "stopped"))),
+    ];
+    let (phases, operations) = (Phases::default(), vec![("fm".into(), Duration::from_micros(7))]);
+    let reports = [
+        Report::Join { member: Box::new(Member::new(Role::Worker, 4)), address: "host:1".into() },
+        Report::Pulse(Box::new(Pulse {
+            examples: 1,
+            step: 2,
+            fraction: None,
+            bytes_held: 3,
+            running,
+            phases,
+            operations,
+        })),
+        Report::Done(Done::Paused { positions, examples: 8, skipped: 1 }),
+        Report::BadRows { in_test: true, rows: vec![BadRow::new("a.csv", 2, "no label")] },
+        Report::Fetched(Fetched { step: 1, rows: 1, values: vec![floats.to_vec()] }),
+    ];
+    let others = [
+        Message::Call { ticket: 1, requests: requests(keys, floats) },
+        Message::Answer { ticket: 1, result: Ok(Answer { step: 1, stop_at: Some(2), replies }) },
+        Message::Answer { ticket: 2, result: Err(error!(Diverged, "no")) },
+        Message::Peer { kind: u32::MAX, bytes: vec![0, 255].into() },
+    ];
+    orders.map(Message::Order).into_iter().chain(reports.map(Message::Report)).chain(others).collect()
+}
+
+fn encoded(message: Message) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    Envelope { generation: 300, message }.encode(&mut bytes).unwrap();
+    bytes
+}
+
+/// A one-byte request takes as much memory as the largest, and a growing list holds its old room beside its new.
+fn decode_within_bound(bytes: &[u8]) {
+    let used = allocation_counter::measure(|| drop(Envelope::decode(bytes))).bytes_max;
+    assert!(used <= (16 << 10) + 4 * (size_of::<Request>() * bytes.len()) as u64, "{used} bytes for {bytes:?}");
+}
+
+proptest! {
+    #![proptest_config(crate::seeded_cases(64))]
+
+    #[test]
+    fn messages_survive_encoding(keys in any::<Vec<u64>>(), floats in any::<Vec<f32>>()) {
+        for message in messages(&keys, &floats) {
+            prop_assert_eq!(Envelope::decode(&encoded(message.clone())), Ok(Envelope { generation: 300, message }));
+        }
+    }
+
+    #[test]
+    fn arbitrary_bytes_do_no_harm(tail in any::<Vec<u8>>()) {
+        for (kind, variant) in (0..6).flat_map(|kind| (0..16).map(move |variant| (kind, variant))) {
+            decode_within_bound(&[&[0, kind, variant], &tail[..]].concat());
+        }
+    }
+}
+
+#[test]
+fn a_message_that_is_cut_or_prolonged_is_refused() {
+    for mut bytes in messages(&[1, u64::MAX], &[0.5; 6]).into_iter().map(encoded) {
+        assert!((0..bytes.len()).all(|len| Envelope::decode(&bytes[..len]).is_err()));
+        bytes.push(0);
+        assert!(Envelope::decode(&bytes).is_err());
+    }
+}
+
+#[test]
+fn a_huge_number_in_any_place_does_no_harm() {
+    for bytes in messages(&[1, u64::MAX], &[0.5; 6]).into_iter().map(encoded) {
+        for (place, len) in (0..bytes.len()).flat_map(|place| [0, 1, 3, 4, 8].map(|len| (place, len))) {
+            decode_within_bound(&[&bytes[..place], &[0xff; 8][..len], &[0x7f], &bytes[place + 1..]].concat());
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! The tables against a `BTreeMap` that follows the documented rules.
+
+use std::collections::BTreeMap;
+
+use proptest::prelude::*;
+
+use super::rows::{CLICK, LAST_SEEN, SHOW, floats, key_of};
+use super::*;
+use crate::layout::Layout;
+use crate::optimizer::{Method, Optimizer, Rule};
+use crate::ports::{Serial, Spawning};
+use crate::protocol::{Effect, LanePush, Push};
+use crate::store::{Apply, Config, Holding};
+
+const RATE: f32 = 0.5;
+const WIDTH: usize = 3;
+
+type Name = (u16, u64);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Row {
+    counts: [u32; 2],
+    last_seen: u32,
+    weights: Vec<f32>,
+}
+
+impl Row {
+    fn score(&self) -> f64 {
+        f64::from(self.counts[0] - self.counts[1] + 10 * self.counts[1]) / 10.0
+    }
+}
+
+struct Naive {
+    config: Config,
+    /// It has no rows and admits every key, so it reads as first weights.
+    untouched: Holding,
+    rows: BTreeMap<Name, Row>,
+    waiting: BTreeMap<Name, [u32; 2]>,
+}
+
+impl Naive {
+    fn new(config: Config) -> Self {
+        let untouched = Holding::new(Config { min_count: 1, ..config.clone() }, 0, 1).unwrap();
+        Self { config, untouched, rows: BTreeMap::new(), waiting: BTreeMap::new() }
+    }
+
+    fn first_weights(&self, (table, key): Name) -> Vec<f32> {
+        let mut weights = vec![0.0; WIDTH];
+        let keys = Keys { keys: &[key], tables: &[table] };
+        self.untouched.tables.pull(vec![(keys, &mut weights[..])], None, Missing::AsNew, &Serial).unwrap();
+        weights
+    }
+
+    fn step(&mut self, lanes: &[LanePush], step: u32) {
+        let mut sums = BTreeMap::new();
+        for lane in lanes {
+            for ((name, counts), gradient) in names(&lane.keys).zip(lane.counts.iter()).zip(lane.values.chunks(WIDTH)) {
+                let before =
+                    self.rows.get(&name).map(|row| row.counts).or(self.waiting.remove(&name)).unwrap_or([0, 0]);
+                let counts = [before[0] + counts[0], before[1] + counts[1]];
+                if counts[0] < self.config.min_count && !self.rows.contains_key(&name) {
+                    self.waiting.insert(name, counts);
+                    continue;
+                }
+                let weights = self.rows.remove(&name).map_or_else(|| self.first_weights(name), |row| row.weights);
+                self.rows.insert(name, Row { counts, last_seen: step, weights });
+                sums.entry(name).or_insert([0.0; WIDTH]).iter_mut().zip(gradient).for_each(|(sum, g)| *sum += g);
+            }
+        }
+        for (name, sum) in sums {
+            self.rows.get_mut(&name).unwrap().weights.iter_mut().zip(sum).for_each(|(w, g)| *w -= RATE * g);
+        }
+        self.evict();
+    }
+
+    fn evict(&mut self) {
+        let (Some(max_keys), placement) = (self.config.max_keys, self.config.placement()) else { return };
+        for shard in 0..self.config.shards {
+            let cap = calc_split_array_interval(max_keys, shard, self.config.shards).len();
+            let own = self.rows.iter().filter(|(name, _)| placement.shard_of(placement.hash(name.0, name.1)) == shard);
+            let mut ranked: Vec<_> = own.map(|(&name, row)| (row.score(), row.last_seen, name)).collect();
+            ranked.sort_by(|a, b| b.partial_cmp(a).unwrap());
+            if ranked.len() > cap {
+                ranked[cap - cap / 8..].iter().for_each(|(.., name)| drop(self.rows.remove(name)));
+            }
+        }
+    }
+}
+
+fn names(keys: &KeySet) -> impl Iterator<Item = Name> {
+    keys.tables.iter().copied().zip(keys.keys.iter().copied())
+}
+
+fn config(shards: usize, min_count: u32, max_keys: Option<usize>) -> Config {
+    let layout = Layout::new(vec!["a".into(), "b".into()], RowShape::new(1, WIDTH - 1, 0.1), Vec::new());
+    let optimizer = Optimizer::new(Rule::new(Method::Sgd, RATE));
+    Config { optimizer, lanes: 3, shards, min_count, max_keys, ..Config::new(layout) }
+}
+
+fn rows_of(holding: &Holding) -> BTreeMap<Name, Row> {
+    let rows = holding.tables.shards.iter().flat_map(|shard| shard.rows.iter().zip(shard.tables()));
+    let row = |words: &[u32]| Row {
+        counts: [words[SHOW], words[CLICK]],
+        last_seen: words[LAST_SEEN],
+        weights: floats(words).to_vec(),
+    };
+    rows.map(|(words, table)| ((table, key_of(words)), row(words))).collect()
+}
+
+/// `len` draws from `universe` keys, which lie around 0 and the highest key, and are the same in both tables.
+fn lane(number: u32, len: u64, universe: u64, config: &Config, rng: &mut KeyedRng) -> LanePush {
+    let mut distinct = Distinct::default();
+    distinct.start(len as usize);
+    for _ in 0..len {
+        distinct.next_example();
+        let key = rng.below(universe).wrapping_sub(universe / 2);
+        distinct.add(rng.below(2) as u16, key, [1, u32::from(rng.below(4) == 0)]);
+    }
+    let (keys, counts) = distinct.finish(&config.placement(), &mut []);
+    let values: Vec<f32> = (0..keys.len() * WIDTH).map(|_| rng.symmetric(1.0)).collect();
+    LanePush { lane: number, keys, counts, values: values.into(), ..LanePush::default() }
+}
+
+fn apply(holding: &mut Holding, lanes: Vec<LanePush>, step: u64, threads: &dyn Threads) {
+    let push = Push { effect: Effect::Gradient, step, finishes: true, lanes, dense: Vec::new() };
+    holding.apply(&[push], Apply::Optimize, step, threads).unwrap();
+}
+
+proptest! {
+    #![proptest_config(crate::seeded_cases(48))]
+
+    #[test]
+    fn tables_equal_a_map_on_any_number_of_threads(
+        (seed, shards, threads) in (any::<u64>(), 1..9usize, 1..5usize),
+        (universe, min_count) in (prop_oneof![1..50u64, 500..3000u64], 1..4u32),
+        max_keys in prop::option::of(1..1500usize),
+    ) {
+        let (config, threads) = (config(shards, min_count, max_keys), Spawning(threads));
+        let (mut holding, mut naive) = (Holding::new(config.clone(), 0, 1).unwrap(), Naive::new(config.clone()));
+        let mut rng = KeyedRng::new(seed, Purpose::Data, &[]);
+        for step in 0..8 {
+            let lanes: Vec<_> = (0..3).map(|number| lane(number, rng.below(600), universe, &config, &mut rng)).collect();
+            naive.step(&lanes, step);
+            apply(&mut holding, lanes.into_iter().rev().collect(), step.into(), &threads);
+            if rng.below(4) == 0 {
+                let (least, since) = (rng.below(8) as f64 / 4.0, rng.below(u64::from(step) + 1));
+                holding.tables.shrink(&Shrink { decay: None, delete_below: Some(least), seen_since: Some(since) }, 1, &threads);
+                naive.rows.retain(|_, row| row.score() >= least && u64::from(row.last_seen) >= since);
+            }
+
+            let (wanted, missing) = (lane(0, 900, universe, &config, &mut rng).keys, [Missing::AsNew, Missing::Zeros][step as usize % 2]);
+            let mut pulled = vec![f32::NAN; wanted.len() * WIDTH];
+            holding.tables.pull(vec![(wanted.as_keys(), &mut pulled[..])], None, missing, &threads).unwrap();
+            let expected = names(&wanted).flat_map(|name| match naive.rows.get(&name) {
+                Some(row) => row.weights.clone(),
+                None if missing == Missing::AsNew && min_count == 1 => naive.first_weights(name),
+                None => vec![0.0; WIDTH],
+            });
+            prop_assert_eq!(pulled, expected.collect::<Vec<_>>());
+            prop_assert_eq!(&rows_of(&holding), &naive.rows);
+            prop_assert_eq!(holding.tables.len(), naive.rows.len() as u64);
+            prop_assert!(naive.rows.len() <= max_keys.unwrap_or(usize::MAX));
+        }
+    }
+}
+
+#[test]
+fn decay_rounds_counts_without_bias() {
+    let (config, mut rng) = (config(4, 1, None), KeyedRng::new(1, Purpose::Data, &[]));
+    let mut holding = Holding::new(config.clone(), 0, 1).unwrap();
+    apply(&mut holding, vec![lane(0, 20_000, 4000, &config, &mut rng)], 0, &Serial);
+    let before = rows_of(&holding);
+    holding.tables.shrink(&Shrink { decay: Some(0.7), ..Shrink::default() }, 1, &Serial);
+    let after = rows_of(&holding);
+    for (name, row) in &before {
+        let [shows, clicks] = after[name].counts;
+        assert!(clicks <= shows && (f64::from(shows) - 0.7 * f64::from(row.counts[0])).abs() < 1.0);
+    }
+    let shows: u32 = after.values().map(|row| row.counts[0]).sum();
+    assert!(shows.abs_diff(14_000) < 150, "{shows}");
+}
+
+#[test]
+fn the_counts_of_waiting_keys_are_bounded_and_keep_the_nearly_admitted() {
+    let (config, mut rng) = (config(1, 3, None), KeyedRng::new(1, Purpose::Data, &[]));
+    let mut holding = Holding::new(config.clone(), 0, 1).unwrap();
+    let regular = lane(0, 1, 1, &config, &mut rng);
+    apply(&mut holding, vec![regular.clone(), regular.clone()], 0, &Serial);
+    for step in 1..8 {
+        apply(&mut holding, vec![lane(0, 30_000, 1 << 60, &config, &mut rng)], step, &Serial);
+        assert!(holding.tables.shards[0].waiting.len() <= 1 << 16);
+    }
+    apply(&mut holding, vec![regular], 8, &Serial);
+    assert_eq!(rows_of(&holding).into_values().map(|row| row.counts[0]).collect::<Vec<_>>(), [3]);
+}
