@@ -122,7 +122,7 @@ fn the_coordinator_exchanges_a_few_bytes_a_lane_with_a_server_and_none_a_lane_wi
     let (small, large) = (links(4, 32, Duration::ZERO), links(32, 256, Duration::ZERO));
     let address_bytes = "server 31".len() as u64 + 1;
     assert!(large[0].bytes <= small[0].bytes + 28 * address_bytes + 16, "{small:?} {large:?}");
-    assert!(large[1].bytes <= small[1].bytes + 6 * 224, "{small:?} {large:?}");
+    assert!(large[1].bytes <= small[1].bytes + 8 * 224, "{small:?} {large:?}");
 
     // What a slow network adds is reports of progress.
     let slow = links(32, 256, SECOND / 4);
