@@ -35,6 +35,13 @@ impl Job {
     }
 }
 
+#[cfg(feature = "vulkan")]
+fn open_vulkan(device: Option<usize>, rank: usize) -> Result<Box<dyn Backend>> {
+    use oarlock_vulkan::Vulkan;
+    Ok(Box::new(if device.is_some() { Vulkan::new(device)? } else { Vulkan::for_worker(rank)? }))
+}
+
+#[cfg(not(feature = "vulkan"))]
 fn open_vulkan(_: Option<usize>, _: usize) -> Result<Box<dyn Backend>> {
     Err(error!(Backend, "this build has no Vulkan backend; build with the feature `vulkan`"))
 }
