@@ -2,7 +2,7 @@
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use oarlock_core::{Error, Result};
-use oarlock_runtime::{Job, Key, KeyKind};
+use oarlock_runtime::{Job, Key, KeyKind, LogFormat};
 
 const EXAMPLES: &str = "Examples:
   oarlock demo
@@ -123,6 +123,14 @@ pub(crate) fn job(matches: &ArgMatches) -> Result<Job> {
         })?;
     }
     Ok(job)
+}
+
+/// The job's format, or where the job cannot be read, the flag's.
+pub(crate) fn log_format(matches: &ArgMatches, job: Option<&Job>) -> LogFormat {
+    let flag = || matches.try_get_one::<String>("log_format").ok()?.map(|text| text.to_lowercase().into());
+    job.map_or_else(flag, |job| job.get("log_format"))
+        .and_then(|name| serde_json::from_value(name).ok())
+        .unwrap_or_default()
 }
 
 /// The value of an argument that is given, or required.

@@ -53,7 +53,11 @@ pub fn run(program: &[OsString], arguments: impl IntoIterator<Item = OsString>) 
                 return refusal.exit_code() as u8;
             }
         };
-    match commands::run(&matches, &invocation) {
+    let Some((command, matches)) = matches.subcommand() else { return 0 };
+    let job = arguments::job(matches);
+    let log = console::log(arguments::log_format(matches, job.as_ref().ok()));
+    let _log = tracing::subscriber::set_default(log);
+    match job.map_err(Failure::from).and_then(|job| commands::run(command, job, matches, &invocation)) {
         Ok(()) => 0,
         Err(Failure::Status(status)) => status,
         // Whoever closed the pipe has read all that it wants.
@@ -64,9 +68,7 @@ pub fn run(program: &[OsString], arguments: impl IntoIterator<Item = OsString>) 
 }
 
 fn fail(error: &Error) -> u8 {
-    let is_stop = error.kind() == ErrorKind::Stopped;
-    let line = if is_stop { error.to_string() } else { format!("error: {error}") };
-    supervisor::last_words(&line);
+    supervisor::last_words(error);
     match error.kind() {
         ErrorKind::Usage => 2,
         ErrorKind::Stopped => signals::status(),

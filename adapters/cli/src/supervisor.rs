@@ -10,10 +10,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use oarlock_core::cluster::Topology;
-use oarlock_core::{Result, error};
+use oarlock_core::{Error, ErrorKind, Result, error};
 use oarlock_runtime::{Inspection, Job, Role};
 
-use crate::console::say;
 use crate::{Failure, Invocation, Outcome, signals};
 
 /// Set in a member's environment: to `lead` for server 0, which speaks for the job, and otherwise to `member`.
@@ -25,9 +24,18 @@ const GRACE: Duration = Duration::from_secs(4);
 const STOP_GRACE: Duration = Duration::from_secs(600);
 const RESTARTS_WITHOUT_COMMIT_MAX: u32 = 5;
 
+pub(crate) fn is_supervised() -> bool {
+    std::env::var_os(SUPERVISED).is_some()
+}
+
+/// Whether this is a supervised member other than server 0.
+pub(crate) fn is_follower() -> bool {
+    std::env::var_os(SUPERVISED).is_some_and(|kind| kind == "member")
+}
+
 /// In a supervised member, sets `stop` once the supervisor closes the pipe or dies.
 pub(crate) fn follow(stop: &Arc<AtomicBool>) {
-    if std::env::var_os(SUPERVISED).is_some() {
+    if is_supervised() {
         let stop = stop.clone();
         std::thread::spawn(move || {
             drop(io::copy(&mut io::stdin(), &mut io::sink()));
@@ -39,10 +47,12 @@ pub(crate) fn follow(stop: &Arc<AtomicBool>) {
 }
 
 /// Says why this process ends. Supervised members would all say the same, so they say it only to the supervisor.
-pub(crate) fn last_words(line: &str) {
-    match std::env::var(SUPERVISED).as_deref() {
-        Ok("member") => drop(writeln!(io::stdout(), "{}", &line[..line.floor_char_boundary(2048)])),
-        _ => say(line),
+pub(crate) fn last_words(error: &Error) {
+    let line = error.to_string();
+    match error.kind() {
+        _ if is_follower() => drop(writeln!(io::stdout(), "{}", &line[..line.floor_char_boundary(2048)])),
+        ErrorKind::Stopped => tracing::info!(event = "stopped", "{line}"),
+        _ => tracing::error!("{line}"),
     }
 }
 
@@ -72,7 +82,7 @@ pub(crate) fn run(invocation: &Invocation<'_>, job: &Job, stop: &AtomicBool) -> 
     let mut flags =
         vec![format!("--coordinator={address}"), format!("--servers={servers}"), format!("--workers={workers}")];
     if job.get("threads").is_none() {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = job.thread_count();
         flags.push(format!("--threads={}", (cores / (servers + workers)).max(1)));
     }
     let names = (0..servers).map(|rank| (Role::Server, rank)).chain((0..workers).map(|rank| (Role::Worker, rank)));
@@ -107,7 +117,7 @@ impl Supervisor<'_> {
     }
 
     fn watch(&mut self, stop: &AtomicBool) -> Outcome {
-        let mut failure: Option<(Instant, String, u8)> = None;
+        let mut failure: Option<(Instant, usize, String, u8)> = None;
         loop {
             let stopping = stop.load(Ordering::Relaxed);
             if let Some(lead) = self.members[0].process.as_mut().filter(|_| stopping) {
@@ -119,7 +129,7 @@ impl Supervisor<'_> {
                     Some(0) if place == 0 => return Ok(()),
                     _ if place == 0 && stopping => return Err(Failure::Status(signals::status())),
                     Some(code) if place == 0 => return Err(Failure::Status(code)),
-                    Some(code @ 1..128) => drop(failure.get_or_insert((Instant::now(), words, code))),
+                    Some(code @ 1..128) => drop(failure.get_or_insert((Instant::now(), place, words, code))),
                     Some(0) => {}
                     _ if stopping => {}
                     // A worker that was asked to leave stays away, unless no other is left.
@@ -127,8 +137,9 @@ impl Supervisor<'_> {
                     _ => self.restart(place, status)?,
                 }
             }
-            if let Some((_, words, code)) = failure.take_if(|(since, ..)| since.elapsed() > GRACE) {
-                say(words.trim_end());
+            if let Some((_, place, words, code)) = failure.take_if(|(since, ..)| since.elapsed() > GRACE) {
+                let Member { role, rank, .. } = self.members[place];
+                tracing::error!(member = format!("{role} {rank}"), "{}", words.trim_end());
                 return Err(Failure::Status(code));
             }
             std::thread::sleep(POLL);
@@ -152,7 +163,7 @@ impl Supervisor<'_> {
                 member.restarts.0
             ));
         }
-        say(&format!("warning: {name} ended with {status}; starting it again"));
+        tracing::warn!(event = "restart", "{name} ended with {status}; starting it again");
         // Server 0 may have died just after its last commit.
         self.start(place, place == 0 && committed.is_some())
     }

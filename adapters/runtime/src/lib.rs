@@ -23,6 +23,7 @@ mod model;
 mod network;
 mod parameter_server;
 mod train;
+mod watch;
 
 pub use clock::SystemClock;
 pub use data::Data;
@@ -33,6 +34,7 @@ pub use parameter_server::ParameterServer;
 #[cfg(feature = "tcp")]
 pub use parameter_server::connect;
 pub use train::{Preview, Report, Trainer};
+pub use watch::{Log, LogFormat, headline, printable};
 
 pub use futures_lite::future::block_on;
 pub use oarlock_core::cluster::{Notice, Role};

@@ -4,15 +4,16 @@ use oarlock_core::ports::{Backend, CompileOptions};
 use oarlock_core::{Result, error};
 use oarlock_cpu::{Cpu, InstructionSet};
 
+use crate::train::{environment, granted_cpus};
 use crate::{BackendKind, Job};
 
 impl Job {
-    /// The standard library honours the affinity mask and a container's quota. Slurm may grant CPUs through neither.
-    pub(crate) fn thread_count(&self) -> usize {
-        let granted =
-            std::env::var("SLURM_CPUS_PER_TASK").ok().and_then(|count| count.parse().ok()).filter(|&count| count > 0);
+    /// The compute threads of this process: the job's `threads`, or else all that its container and launcher allow.
+    pub fn thread_count(&self) -> usize {
         self.threads.unwrap_or_else(|| {
-            std::thread::available_parallelism().map_or(1, usize::from).min(granted.unwrap_or(usize::MAX))
+            // The standard library honours the affinity mask and a container's quota.
+            let allowed = std::thread::available_parallelism().map_or(1, usize::from);
+            allowed.min(granted_cpus(&environment, machine_cpus).unwrap_or(allowed))
         })
     }
 
@@ -46,6 +47,12 @@ fn open_vulkan(_: Option<usize>, _: usize) -> Result<Box<dyn Backend>> {
     Err(error!(Backend, "this build has no Vulkan backend; build with the feature `vulkan`"))
 }
 
+fn machine_cpus() -> usize {
+    let mut system = sysinfo::System::new();
+    system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
+    system.cpus().len()
+}
+
 /// The place of this processor's widest instruction set among all.
 pub(crate) fn level() -> u8 {
     InstructionSet::ALL.iter().position(|&set| set == InstructionSet::widest()).unwrap_or(0) as u8
@@ -58,6 +65,14 @@ pub(crate) fn free_memory() -> u64 {
     let contained = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
     // A system that does not tell is not held to a limit.
     Some(system.available_memory()).filter(|&bytes| bytes > 0).unwrap_or(u64::MAX).min(contained)
+}
+
+/// The bytes of this process that are in memory, or 0 where the system does not tell.
+pub(crate) fn resident_memory() -> u64 {
+    let (mut system, own) = (sysinfo::System::new(), sysinfo::Pid::from_u32(std::process::id()));
+    let wanted = sysinfo::ProcessRefreshKind::nothing().without_tasks().with_memory();
+    system.refresh_processes_specifics(sysinfo::ProcessesToUpdate::Some(&[own]), false, wanted);
+    system.process(own).map_or(0, sysinfo::Process::memory)
 }
 
 /// A number that no other process will draw. It never reaches a weight.

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use oarlock_core::cluster::Vitals;
 use oarlock_core::ports::{Service, Transport};
 use oarlock_local::LocalNetwork;
 
@@ -31,6 +32,18 @@ impl Node {
         }
     }
 
+    /// What this process uses.
+    pub(crate) fn vitals(&self) -> Vitals {
+        let mut vitals = Vitals::default();
+        vitals.memory = crate::machine::resident_memory();
+        #[cfg(feature = "tcp")]
+        if let Self::Tcp(node) = self {
+            let traffic = node.traffic();
+            (vitals.bytes_sent, vitals.bytes_received) = (traffic.bytes_sent, traffic.bytes_received);
+        }
+        vitals
+    }
+
     /// A TCP node with the job's security and deadlines. If it listens on all interfaces, it advertises the one that
     /// faces `facing`; without `listen`, it listens on that one.
     #[cfg(feature = "tcp")]
@@ -52,6 +65,18 @@ impl Node {
             .filter(|_| needs_own_ip)
             .map(|peer| local_ip_toward(peer).map(|ip| SocketAddr::new(ip, 0).to_string()))
             .transpose()?;
+        // Debian gives a machine's own name a loopback address, which means nothing to the machines that use the name.
+        let host = facing.and_then(|peer| peer.rsplit_once(':')).filter(|(host, _)| is_public_name(host));
+        let is_unplaced = job.listen.is_none() && job.advertise.is_none() && !matches!(security, Security::Loopback);
+        let mut everywhere = None;
+        if let (Some(peer), Some((host, port))) = (facing, host.filter(|_| is_unplaced))
+            && listen.is_none_or(|listen| listen == peer)
+            && local_ip_toward(peer)?.is_loopback()
+        {
+            let any = if local_ip_toward(peer)?.is_ipv4() { "0.0.0.0" } else { "[::]" };
+            everywhere = Some((format!("{any}:{}", listen.map_or("0", |_| port)), host.to_owned()));
+        }
+        let (listen, own) = everywhere.as_ref().map_or((listen, own), |(any, host)| (Some(any), Some(host.clone())));
         let mut builder = TcpNode::builder().security(security).peer_timeout(job.topology(1, 1)?.peer_timeout);
         if let Some(listen) = listen.or(own.as_deref()) {
             builder = builder.listen(listen);
@@ -66,4 +91,11 @@ impl Node {
     pub(crate) fn tcp(_: &crate::Job, _: Option<&str>, _: Option<&str>) -> oarlock_core::Result<Self> {
         Err(oarlock_core::error!(Usage, "this build has no TCP transport; build with the feature `tcp`"))
     }
+}
+
+/// Whether `host` is a name by which other machines may know this one.
+#[cfg(feature = "tcp")]
+fn is_public_name(host: &str) -> bool {
+    let is_ip = host.contains(':') || host.parse::<std::net::Ipv4Addr>().is_ok();
+    !is_ip && !host.to_lowercase().split(['.', '-']).any(|part| part == "localhost")
 }

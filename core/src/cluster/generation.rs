@@ -66,7 +66,7 @@ impl<'c, 'a> Generation<'c, 'a> {
         roster.generation = live.generation;
         roster.seats.values_mut().for_each(|seat| seat.active = true);
         (roster.pace.examples, roster.pace.steps) = (live.last.progress.examples, live.last.progress.steps());
-        roster.pace.epoch = live.last.progress.epochs + 1;
+        (roster.pace.epoch, roster.pace.recoveries) = (live.last.progress.epochs + 1, live.recoveries);
         roster.running.clear();
         let [servers, workers]: [Vec<String>; 2] = [Role::Server, Role::Worker]
             .map(|role| roster.active(role).map(|(_, seat)| seat.address.clone()).collect());

@@ -2,13 +2,16 @@
 
 use alloc::boxed::Box;
 use core::cell::Cell;
+use core::time::Duration;
 
-use super::{Member, TICK, Topology};
+use super::{Member, TICK, Topology, Vitals};
 use crate::client::connect;
 use crate::model::Directory;
 use crate::ports::{Clock, Event, Link, Service, Store, Transport, sleep_until, timeout};
 use crate::protocol::{Envelope, Message, Order, Report};
 use crate::{Error, ErrorKind, Result, error};
+
+const VITALS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a server or a worker needs to take part in a job.
 #[derive(Clone, Copy)]
@@ -28,6 +31,8 @@ pub struct MemberPorts<'a> {
     pub stop: &'a dyn Fn() -> bool,
     /// The job's directory, if this member can see it. It tells a coordinator that finished from one that died.
     pub store: Option<&'a dyn Store>,
+    /// Measures the member's process, for whoever watches the coordinator.
+    pub vitals: Option<&'a dyn Fn() -> Vitals>,
 }
 
 impl<'a> MemberPorts<'a> {
@@ -39,7 +44,7 @@ impl<'a> MemberPorts<'a> {
         member: &'a Member,
         topology: Topology,
     ) -> Self {
-        Self { transport, clock, coordinator, member, topology, stop: &|| false, store: None }
+        Self { transport, clock, coordinator, member, topology, stop: &|| false, store: None, vitals: None }
     }
 }
 
@@ -60,12 +65,13 @@ pub(crate) struct Attendance<'a> {
     /// Known once a coordinator has seated this member.
     epochs: Cell<Option<u64>>,
     said_leaving: Cell<bool>,
+    vitals_due: Cell<Duration>,
 }
 
 impl<'a> Attendance<'a> {
     pub(crate) fn new(ports: MemberPorts<'a>) -> Self {
-        let (link, was_connected, epochs, said_leaving) = Default::default();
-        Self { ports, link, was_connected, epochs, said_leaving }
+        let (link, was_connected, epochs, said_leaving, vitals_due) = Default::default();
+        Self { ports, link, was_connected, epochs, said_leaving, vitals_due }
     }
 
     /// The next order with its generation, or `None` when the link breaks. A member that cannot join gets an `End`.
@@ -82,6 +88,10 @@ impl<'a> Attendance<'a> {
             if stop() && !self.said_leaving.get() {
                 self.report(0, Report::Leaving).await;
                 self.said_leaving.set(true);
+            }
+            if let Some(measure) = self.ports.vitals.filter(|_| clock.now() >= self.vitals_due.get()) {
+                self.vitals_due.set(clock.now() + VITALS_INTERVAL);
+                self.report(0, Report::Vitals(measure())).await;
             }
             match timeout(clock, clock.now() + TICK, transport.receive()).await {
                 Some(Event::Message(link, Envelope { generation, message: Message::Order(order) }))
@@ -110,7 +120,7 @@ impl<'a> Attendance<'a> {
 
     /// Joins, or gives the result with which the member ends instead.
     async fn join(&self) -> Option<Result<()>> {
-        let MemberPorts { transport, clock, coordinator, member, topology, stop, store } = self.ports;
+        let MemberPorts { transport, clock, coordinator, member, topology, stop, store, .. } = self.ports;
         let deadline = clock.now().saturating_add(topology.join_timeout);
         if self.was_connected.get() {
             // A coordinator that accepts a link and drops it must not be called in a tight loop.

@@ -15,7 +15,7 @@ mod search;
 pub use coordinator::{CoordinatorPorts, coordinate, turn_away};
 pub(crate) use member::Attendance;
 pub use member::{MemberPorts, attend};
-pub use notice::{Activity, Fetched, Notice, Pace, Phases};
+pub use notice::{Activity, Fetched, Notice, Pace, Phases, Vitals};
 pub use plan::{MEMBERS_MAX, Member, Plan, Role, Topology};
 pub(crate) use search::Search;
 

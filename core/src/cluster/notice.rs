@@ -6,6 +6,7 @@ use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Role;
 use crate::Error;
 use crate::metrics::Summary;
 use crate::model::{Epoch, Record};
@@ -29,6 +30,8 @@ pub enum Notice<'a> {
     Skipped(&'a BadRow),
     /// Values of the graph.
     Fetched(&'a Fetched),
+    /// What the member of this role and rank has measured, about once a second if it measures at all.
+    Vitals(Role, usize, Vitals),
     /// What the job has found or decided, such as the kinds of the columns.
     Info(&'a str),
     /// Something that the user may want to change.
@@ -64,6 +67,8 @@ pub struct Pace {
     pub examples: u64,
     /// Examples that workers have computed on since the coordinator started, those lost to a recovery too.
     pub examples_computed: u64,
+    /// How often the job has gone on from a commit because a member was lost.
+    pub recoveries: u64,
     /// Progressive validation of the first head over the epoch so far.
     pub running: Summary,
     /// Table rows on each server.
@@ -74,6 +79,18 @@ pub struct Pace {
     pub phases: Phases,
     /// The workers' time in each operation, if their executors keep it.
     pub operations: Vec<(String, Duration)>,
+}
+
+/// What a member's process uses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Vitals {
+    /// Its resident memory, in bytes.
+    pub memory: u64,
+    /// Bytes to other processes since it started.
+    pub bytes_sent: u64,
+    /// Bytes from them.
+    pub bytes_received: u64,
 }
 
 /// Where workers spend their time.

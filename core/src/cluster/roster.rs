@@ -100,6 +100,9 @@ impl<'a> Roster<'a> {
             seat.leaving = true;
             self.dismiss_leavers(|seat| !seat.active);
             return Ok(());
+        } else if let Report::Vitals(vitals) = report {
+            (self.observer)(Notice::Vitals(name.0, name.1, vitals));
+            return Ok(());
         } else if generation != self.generation || !seat.active {
             return Ok(());
         }
@@ -115,7 +118,7 @@ impl<'a> Roster<'a> {
                 return Err(error.about(format_args!("{} {}", name.0, name.1)));
             }
             Report::Trouble(error) => return Err(error),
-            Report::Join { .. } | Report::Leaving => {}
+            Report::Join { .. } | Report::Leaving | Report::Vitals(_) => {}
         }
         Ok(())
     }

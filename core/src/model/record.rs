@@ -243,7 +243,7 @@ impl Record {
     }
 
     /// Steps that earlier runs took.
-    pub(crate) fn first_step(&self) -> u64 {
+    pub fn first_step(&self) -> u64 {
         self.runs.last().copied().unwrap_or(0)
     }
 

@@ -8,7 +8,7 @@ use core::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Bulk;
-use crate::cluster::{Fetched, Member, Phases, Plan};
+use crate::cluster::{Fetched, Member, Phases, Plan, Vitals};
 use crate::dataset::Position;
 use crate::metrics::Running;
 use crate::ports::BadRow;
@@ -70,6 +70,8 @@ pub(crate) enum Report {
     Trouble(Error),
     /// The member was asked to stop.
     Leaving,
+    /// It is no sign of progress: a stuck worker sends it too.
+    Vitals(Vitals),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

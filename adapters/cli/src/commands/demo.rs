@@ -8,11 +8,10 @@ use oarlock_core::dataset::LabelKind;
 use oarlock_core::metrics::Metrics;
 use oarlock_core::random::{KeyedRng, Purpose};
 use oarlock_core::{Result, error};
-use oarlock_runtime::Job;
+use oarlock_runtime::{Job, Trainer};
 
 use super::print;
-use super::train::{observed, report_lines};
-use crate::console::say;
+use super::train::report_lines;
 use crate::{Outcome, signals};
 
 const TRAIN_ROWS: usize = 500_000;
@@ -26,12 +25,12 @@ const TASTES: usize = 3;
 pub(super) fn run(folder: Option<&str>) -> Outcome {
     let folder = new_folder(folder)?;
     let [train, test, model] = ["train.csv", "test.csv", "model"].map(|name| folder.join(name).display().to_string());
-    say(&format!("writing a made-up click log to {}", folder.display()));
+    tracing::info!("writing a made-up click log to {}", folder.display());
     write_log(&train, TRAIN_ROWS, 1)?;
     let best = write_log(&test, TEST_ROWS, 2)?;
 
     let job = Job::new().data([&train]).test([&test]).out(&model).epochs(2);
-    let report = observed(&job).stop_when(signals::stop_flag()?).run()?;
+    let report = Trainer::new(job).stop_when(signals::stop_flag()?).run()?;
     let mut lines = report_lines(&report, &model, false);
     lines.extend(
         best.summary().auc.map(|auc| ("best possible AUC".into(), format!("{auc:.4}, from the true click rates"))),

@@ -15,12 +15,10 @@ use oarlock_runtime::{Job, ParameterServer};
 use serde::Serialize;
 
 use crate::arguments::{self, text};
-use crate::console::{printable, say};
+use crate::console::printable;
 use crate::{Failure, Invocation, Outcome, signals};
 
-pub(crate) fn run(matches: &ArgMatches, invocation: &Invocation<'_>) -> Outcome {
-    let Some((command, matches)) = matches.subcommand() else { return Ok(()) };
-    let job = arguments::job(matches)?;
+pub(crate) fn run(command: &str, job: Job, matches: &ArgMatches, invocation: &Invocation<'_>) -> Outcome {
     match command {
         "demo" => demo::run(text(matches, "folder")),
         "train" => train::run(job, matches, invocation),
@@ -45,7 +43,7 @@ fn serve(job: &Job) -> Outcome {
 
 fn keygen(file: &str) -> Outcome {
     oarlock_tcp::Identity::create_file(file)?;
-    say(&format!("wrote {file}; keep it secret, and give it to each member of the job as --tls {file}"));
+    tracing::info!("wrote {file}; keep it secret, and give it to each member of the job as --tls {file}");
     Ok(())
 }
 

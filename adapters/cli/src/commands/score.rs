@@ -13,7 +13,6 @@ use oarlock_runtime::{Evaluation, Job, Model};
 use super::{plot, print};
 use crate::Outcome;
 use crate::arguments::text;
-use crate::console::{Console, say};
 
 pub(super) fn open(job: &Job, matches: &ArgMatches) -> Result<Model> {
     Model::open_with(text(matches, "model-directory").unwrap_or_default(), job)
@@ -23,14 +22,14 @@ fn open_to_score(job: &Job, matches: &ArgMatches) -> Result<Model> {
     let model = open(job, matches)?;
     let inspection = model.inspection();
     if !inspection.finished {
-        say(&format!("warning: the model's job is not finished; this is its commit of step {}", inspection.steps));
+        tracing::warn!("the model's job is not finished; this is its commit of step {}", inspection.steps);
     }
     Ok(model)
 }
 
 pub(super) fn eval(job: &Job, matches: &ArgMatches) -> Outcome {
-    let (model, mut console) = (open_to_score(job, matches)?, Console::new(1, Vec::new()));
-    let mut evaluate = || model.evaluate(job.listed_data()?, text(matches, "group"), |notice| console.show(notice));
+    let model = open_to_score(job, matches)?;
+    let evaluate = || model.evaluate(job.listed_data()?, text(matches, "group"), |_| {});
     let evaluation = match text(matches, "plot") {
         Some(path) if !path.to_lowercase().ends_with(".svg") => {
             Err(error!(Usage, "--plot draws SVG; name a file that ends in .svg"))
@@ -46,13 +45,11 @@ pub(super) fn eval(job: &Job, matches: &ArgMatches) -> Outcome {
 }
 
 pub(super) fn predict(job: &Job, matches: &ArgMatches) -> Outcome {
-    let (model, mut console) = (open_to_score(job, matches)?, Console::new(1, Vec::new()));
+    let model = open_to_score(job, matches)?;
     let keep: Vec<String> =
         matches.get_many::<String>("keep").into_iter().flatten().map(|name| name.trim().into()).collect();
-    let mut predict = |into: &mut dyn Write| {
-        model.predict_to(job.listed_data()?, &keep, &mut BufWriter::with_capacity(1 << 16, into), |notice| {
-            console.show(notice)
-        })
+    let predict = |into: &mut dyn Write| {
+        model.predict_to(job.listed_data()?, &keep, &mut BufWriter::with_capacity(1 << 16, into), |_| {})
     };
     match text(matches, "output").filter(|&path| path != "-") {
         Some(path) => Ok(write_whole(path, job, |file| predict(file))?),
@@ -82,9 +79,9 @@ fn write_whole<T>(name: &str, job: &Job, write: impl FnOnce(&mut File) -> Result
 
 pub(super) fn warn_of_one_class(evaluation: &Evaluation) {
     if evaluation.summary.logloss.is_some() && evaluation.summary.auc.is_none() {
-        say("warning: all labels are of one class, so there is no AUC");
+        tracing::warn!("all labels are of one class, so there is no AUC");
     } else if evaluation.gauc == Some(None) {
-        say("warning: no group has labels of both classes, so there is no GAUC");
+        tracing::warn!("no group has labels of both classes, so there is no GAUC");
     }
 }
 

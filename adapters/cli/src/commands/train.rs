@@ -9,11 +9,10 @@ use oarlock_runtime::{Job, Preview, Report, Trainer};
 
 use super::print;
 use super::score::{metric_lines, warn_of_one_class};
-use crate::console::Console;
 use crate::{Invocation, Outcome, signals, supervisor};
 
 pub(super) fn run(job: Job, matches: &ArgMatches, invocation: &Invocation<'_>) -> Outcome {
-    let (as_json, mut trainer) = (matches.get_flag("json"), observed(&job));
+    let (as_json, mut trainer) = (matches.get_flag("json"), Trainer::new(job.clone()));
     if matches.get_flag("print-graph") {
         return Ok(write!(io::stdout(), "{}", trainer.preview()?.graph_toml()?)?);
     } else if job.get("dry_run").is_some() {
@@ -35,13 +34,6 @@ pub(super) fn run(job: Job, matches: &ArgMatches, invocation: &Invocation<'_>) -
     let Some(report) = report else { return Ok(()) };
     report.test.iter().for_each(warn_of_one_class);
     print(as_json, &report, || report_lines(&report, out.as_str().unwrap_or_default(), job.get("debug").is_some()))
-}
-
-/// A trainer that shows its progress.
-pub(super) fn observed(job: &Job) -> Trainer<'static> {
-    let fetched = job.get("fetch").and_then(|names| serde_json::from_value(names).ok()).unwrap_or_default();
-    let mut console = Console::new(job.get("epochs").and_then(|epochs| epochs.as_u64()).unwrap_or(1), fetched);
-    Trainer::new(job.clone()).observe(move |notice| console.show(notice))
 }
 
 pub(super) fn report_lines(report: &Report, out: &str, debug: bool) -> Vec<(String, String)> {

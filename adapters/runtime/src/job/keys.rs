@@ -9,6 +9,7 @@ use oarlock_formats::Format;
 use serde_json::Value;
 
 use super::{BackendKind, Key, KeyKind, ModeKind, OptimizerKind, lenient};
+use crate::LogFormat;
 
 /// Each line is `name: Kind<Type> "VALUE NAME" fixes|free`, where `fixes` means that it changes the model.
 macro_rules! settings {
@@ -262,6 +263,12 @@ settings! {
         join_timeout: One<f64> "SECONDS" free,
     }
     "Watching" {
+        /// Write TensorBoard event files into this folder
+        log_dir: One<String> "DIR" free,
+        /// Serve Prometheus metrics at http://HOST:PORT/metrics. In a cluster, server 0 does so for all members
+        metrics: One<String> "HOST:PORT" free,
+        /// plain or json: the form of the lines on standard error. Default: plain, and in a library no lines
+        log_format: One<LogFormat> "FORMAT" free,
         /// Print these nodes of the graph while training
         fetch: Commas<String> "A,B" free,
         /// Steps between two such prints. Default: 100

@@ -12,6 +12,7 @@ use oarlock_formats::{Purpose, csv_cell};
 use serde::Serialize;
 
 use super::Model;
+use crate::watch::Journal;
 use crate::{BackendKind, Data, Notice};
 
 /// A model's metrics on labelled rows. As JSON, it is what `oarlock eval --json` prints.
@@ -171,6 +172,11 @@ impl Model {
         if source.schema().sparse != schema.sparse || source.schema().dense != schema.dense {
             return Err(error!(Usage, "the data has other slots than the model"));
         }
+        let mut journal = Journal::open(&self.job, None);
+        let mut observer = |notice: Notice<'_>| {
+            journal.handle(notice);
+            observer(notice);
+        };
         notes.iter().for_each(|note| observer(Notice::Warning(note)));
         let rows = if self.job.backend == Some(BackendKind::Vulkan) { 8192 } else { 512 };
         let mut feed = Feed::new(source, Dealing::new(rows, 1), 0..1);

@@ -128,12 +128,19 @@ impl Session<'_> {
         if !leads && self.is_already_done() {
             return Ok(None);
         }
+        let mut told = false;
         let node = loop {
             // A name may not resolve yet, and the port of a member that was just killed may still be taken.
             match Node::tcp(self.job, self.job.listen.as_deref().or(place.listen.as_deref()), Some(&place.coordinator))
             {
                 Err(_) if (self.stop)() => return Err(error!(Stopped, "stopped before the first step")),
                 Err(error) if error.kind() == ErrorKind::Network && began.elapsed() < topology.join_timeout => {
+                    if began.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut told, true) {
+                        self.warn(&format!(
+                            "{error}; trying again for up to {} s",
+                            topology.join_timeout.as_secs_f32()
+                        ));
+                    }
                     std::thread::sleep(Duration::from_millis(200));
                 }
                 result => break result?,
@@ -141,6 +148,8 @@ impl Session<'_> {
         };
         let pool = Pool::new(self.job.thread_count())?;
         if !leads {
+            let (own, coordinator) = (node.address(), &place.coordinator);
+            (self.observer)(Notice::Info(&format!("{} {} at {own} is joining {coordinator}", place.role, place.rank)));
             return block_on(crew.member(place.role, place.rank, &node, &pool, self.stop)).map(|()| None);
         }
         match self.start(true) {
@@ -179,7 +188,9 @@ impl Session<'_> {
         self.warn_of_idle_members(&start, crew.topology);
         let (store, members, pace) =
             (self.job.store(self.out)?, node.endpoint(Some(Service::Coordinator)), RefCell::new(Pace::default()));
+        let watch = RefCell::new(start.watch);
         let observer = |notice: Notice<'_>| {
+            watch.borrow_mut().handle(notice, self.observer);
             if let Notice::Progress(latest) = notice {
                 pace.borrow_mut().clone_from(latest);
             }
@@ -257,6 +268,11 @@ impl Crew<'_> {
         let store = self.job.store(self.out);
         let mut ports = MemberPorts::new(&*control, &*clock, self.coordinator, &member, self.topology);
         (ports.stop, ports.store) = (stop, store.as_deref().ok());
+        // Members that are threads of one process would each report all of it.
+        let (vitals, is_process) = (|| node.vitals(), self.sources.is_none() || (role, rank) == (Role::Server, 0));
+        if self.job.metrics.is_some() && is_process {
+            ports.vitals = Some(&vitals);
+        }
         match role {
             Role::Server => self.serve(ports, &**store.as_ref().map_err(Clone::clone)?, node, pool).await,
             Role::Worker => self.work(ports, clock.clone(), node, pool).await,

@@ -17,7 +17,7 @@ const LAUNCHERS: [(&str, Option<&str>); 5] = [
 
 type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-pub(super) fn environment(name: &str) -> Option<String> {
+pub(crate) fn environment(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
@@ -139,6 +139,15 @@ fn launched(variables: Variables<'_>) -> Result<Option<(&'static str, usize, Opt
     Ok(None)
 }
 
+/// This process's share of the CPUs, where a launcher tells it but may not enforce it.
+pub(crate) fn granted_cpus(variables: Variables<'_>, machine_cpus: fn() -> usize) -> Option<usize> {
+    let count = |name| variables(name)?.trim().parse::<usize>().ok().filter(|&count| count > 0);
+    let under_mpi = count("OMPI_COMM_WORLD_LOCAL_SIZE").or_else(|| count("MPI_LOCALNRANKS"));
+    let neighbours = under_mpi.or_else(|| Some(variables("SLURM_GTIDS")?.split(',').count()));
+    let on_node = count("SLURM_CPUS_ON_NODE").or_else(|| neighbours.map(|_| machine_cpus()).filter(|&cpus| cpus > 0));
+    count("SLURM_CPUS_PER_TASK").or(on_node.map(|cpus| (cpus / neighbours.unwrap_or(1)).max(1)))
+}
+
 fn number(name: &str, text: &str) -> Result<usize> {
     text.trim()
         .parse::<u32>()
@@ -167,6 +176,22 @@ mod tests {
         assert_eq!(find(&job, &[("JOB_COMPLETION_INDEX", "2")]), Ok(Some((Role::Worker, 0))));
         let wrong_size = find(&job, &[("PMI_RANK", "0"), ("PMI_SIZE", "4")]).unwrap_err();
         assert_eq!(wrong_size.message(), "4 processes were launched, but --servers 2 and --workers 3 make 5");
+    }
+
+    #[test]
+    fn members_on_one_machine_share_its_cpus() {
+        for (variables, expected) in [
+            (&[][..], None),
+            (&[("OMPI_COMM_WORLD_LOCAL_SIZE", "4")], Some(16)),
+            (&[("MPI_LOCALNRANKS", "100")], Some(1)),
+            (&[("SLURM_CPUS_ON_NODE", "12")], Some(12)),
+            (&[("SLURM_CPUS_ON_NODE", "12"), ("SLURM_GTIDS", "4,5,6")], Some(4)),
+            (&[("SLURM_CPUS_ON_NODE", "12"), ("SLURM_GTIDS", "0"), ("OMPI_COMM_WORLD_LOCAL_SIZE", "2")], Some(6)),
+            (&[("SLURM_CPUS_ON_NODE", "12"), ("SLURM_CPUS_PER_TASK", "3")], Some(3)),
+        ] {
+            let variable = |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned());
+            assert_eq!(granted_cpus(&variable, || 64), expected, "{variables:?}");
+        }
     }
 
     #[test]

@@ -15,10 +15,12 @@ use tempfile::TempDir;
 
 use self::crew::Session;
 use self::launcher::Place;
+pub(crate) use self::launcher::{environment, granted_cpus};
 pub use self::preview::Preview;
 pub use self::report::Report;
 pub(crate) use self::report::as_object;
 pub(crate) use self::start::Description;
+use crate::watch::Journal;
 use crate::{Data, Job, Model};
 
 type Observer<'a> = Box<dyn FnMut(Notice<'_>) + 'a>;
@@ -82,24 +84,24 @@ impl<'a> Trainer<'a> {
             &networked,
             "is for a member of a cluster, which needs --coordinator, --servers and --workers",
         )?;
-        let report = self.with_session(data.into(), |session| session.run_here())?;
+        let report = self.with_session(data.into(), None, |session| session.run_here())?;
         self.has_run = true;
         Ok(report)
     }
 
     /// Whether the job's settings or a launcher's variables make this process one member of a cluster, and which.
     pub fn member(&self) -> Result<Option<(Role, usize)>> {
-        Ok(Place::find(&self.job, &launcher::environment)?.map(|place| (place.role, place.rank)))
+        Ok(Place::find(&self.job, &environment)?.map(|place| (place.role, place.rank)))
     }
 
     /// Runs this process's [`member`](Self::member) of a cluster, on the job's own data. Server 0 gets the report.
     pub fn take_part(&mut self) -> Result<Option<Report>> {
-        let place = Place::find(&self.job, &launcher::environment)?;
+        let place = Place::find(&self.job, &environment)?;
         let place = place.ok_or_else(|| error!(Usage, "a member of a cluster needs --coordinator"))?;
         if self.job.out.is_none() {
             return Err(error!(Usage, "a cluster needs an --out that all its servers share"));
         }
-        let report = self.with_session(self.job.listed_data()?, |session| session.run_member(&place))?;
+        let report = self.with_session(self.job.listed_data()?, Some(&place), |session| session.run_member(&place))?;
         self.has_run = true;
         Ok(report)
     }
@@ -107,7 +109,8 @@ impl<'a> Trainer<'a> {
     /// What a run on the job's own data would do. It reads the leading rows, and writes nothing.
     pub fn preview(&mut self) -> Result<Preview> {
         let dry_run = std::mem::take(&mut self.job.dry_run);
-        let preview = self.job.listed_data().and_then(|data| self.with_session(data, |session| session.preview()));
+        let preview =
+            self.job.listed_data().and_then(|data| self.with_session(data, None, |session| session.preview()));
         self.job.dry_run = dry_run;
         preview
     }
@@ -122,7 +125,13 @@ impl<'a> Trainer<'a> {
         self.job.out.clone().or_else(|| Some(self.scratch.as_ref()?.path().display().to_string()))
     }
 
-    fn with_session<T>(&mut self, data: Data, run: impl FnOnce(&Session<'_>) -> Result<T>) -> Result<T> {
+    fn with_session<T>(
+        &mut self,
+        data: Data,
+        place: Option<&Place>,
+        run: impl FnOnce(&Session<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let journal = Journal::open(&self.job, place.map(|place| (place.role, place.rank)));
         self.job.refuse_unless(false, &["dry_run"], "asks for a preview, not a run")?;
         if data.is_none() {
             return Err(error!(Usage, "there is no data to train on; name a file, a folder or a glob"));
@@ -136,8 +145,12 @@ impl<'a> Trainer<'a> {
         }
         job.check(job.init_from.is_some())?;
         let test = self.test.clone().unwrap_or_else(|| job.test.clone().into());
-        let observer = std::cell::RefCell::new(&mut self.observer);
-        let observer = |notice: Notice<'_>| observer.borrow_mut()(notice);
+        let observers = std::cell::RefCell::new((journal, &mut self.observer));
+        let observer = |notice: Notice<'_>| {
+            let (journal, observer) = &mut *observers.borrow_mut();
+            journal.handle(notice);
+            observer(notice);
+        };
         let stop = || self.stop.load(Ordering::Relaxed);
         run(&Session {
             job: &job,

@@ -19,6 +19,7 @@ use super::crew::Session;
 use crate::Job;
 use crate::data::{FileId, Found};
 use crate::job::flag;
+use crate::watch::Watch;
 
 /// Settings that leave no trace in the model's configuration, graph, recipe or dealing.
 const COMPARED_AS_GIVEN: [&str; 9] = [
@@ -63,6 +64,7 @@ pub(super) struct Start {
     pub(super) source: Arc<dyn Source>,
     pub(super) test: Option<Arc<dyn Source>>,
     pub(super) files: usize,
+    pub(super) watch: Watch,
 }
 
 pub(super) fn build(job: &Job) -> String {
@@ -112,7 +114,8 @@ impl Session<'_> {
             plan.evaluate.then(|| test.open(description.recipe.as_ref(), &options, Purpose::labelled())).transpose()?;
         test.iter().flat_map(|(_, notes)| notes).for_each(|note| self.warn(note));
         self.check_program(&record.program()?)?;
-        Ok(Start { record, plan, source, test: test.map(|(source, _)| source), files: data.files().len() })
+        let watch = Watch::open(job, &record, self.observer)?;
+        Ok(Start { record, plan, watch, source, test: test.map(|(source, _)| source), files: data.files().len() })
     }
 
     fn check_program(&self, program: &Program) -> Result<()> {

@@ -1,0 +1,149 @@
+//! A job's latest figures, as Prometheus text.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use oarlock_core::cluster::{Activity, Notice, Pace, Role, Vitals};
+use oarlock_core::metrics::Summary;
+use oarlock_core::model::Record;
+
+use super::{head_names, scores, steps_taken};
+
+pub(super) struct Gauges {
+    pace: Pace,
+    /// Whether the job waits for members, so that `pace` is out of date.
+    waiting: bool,
+    bytes_per_key: u64,
+    heads: Vec<String>,
+    test: Vec<Summary>,
+    members: BTreeMap<(Role, usize), (Vitals, Instant)>,
+    /// The last commit, or else the start of this run.
+    committed_at: Instant,
+    committed_step: u64,
+    commits: u64,
+    paused: Duration,
+    skipped: u64,
+}
+
+impl Gauges {
+    pub(super) fn new(start: &Record) -> Self {
+        let mut pace = Pace::default();
+        (pace.steps, pace.examples, pace.recoveries) = (steps_taken(start), start.examples(), start.recoveries());
+        pace.epoch = start.history().last().map_or(0, |epoch| epoch.epoch) + 1;
+        Self {
+            pace,
+            waiting: true,
+            bytes_per_key: start.config().bytes_per_key() as u64,
+            heads: head_names(start),
+            test: start.history().last().map(|epoch| epoch.test.clone()).unwrap_or_default(),
+            members: BTreeMap::new(),
+            committed_at: Instant::now(),
+            committed_step: steps_taken(start),
+            commits: 0,
+            paused: Duration::ZERO,
+            skipped: 0,
+        }
+    }
+
+    pub(super) fn handle(&mut self, notice: Notice<'_>) {
+        match notice {
+            Notice::Progress(pace) => (self.pace, self.waiting) = (pace.clone(), false),
+            Notice::Waiting(_) | Notice::Recovering(_) => self.waiting = true,
+            Notice::Epoch(epoch) => self.test.clone_from(&epoch.test),
+            Notice::Committed(record, pause) => {
+                (self.committed_at, self.committed_step) = (Instant::now(), steps_taken(record));
+                (self.commits, self.paused) = (self.commits + 1, self.paused + pause);
+            }
+            Notice::Skipped(_) => self.skipped += 1,
+            Notice::Vitals(role, rank, vitals) => drop(self.members.insert((role, rank), (vitals, Instant::now()))),
+            _ => {}
+        }
+    }
+
+    pub(super) fn text(&self) -> String {
+        let (mut text, pace) = (Text::default(), &self.pace);
+        text.one("rows_total", "Rows computed on, those lost to a recovery too.", pace.examples_computed as f64);
+        text.one("model_rows", "Rows in the model, over all epochs and restarts.", pace.examples as f64);
+        text.one("model_steps", "Steps in the model.", pace.steps as f64);
+        text.one("epoch", "The open epoch, from 1.", pace.epoch as f64);
+        text.one("skipped_rows_total", "Bad rows that were skipped.", self.skipped as f64);
+        text.one("loaded_bytes", "Rows that the workers hold in memory.", pace.bytes_held as f64);
+        text.one("recoveries_total", "Returns to a commit after the loss of a member.", pace.recoveries as f64);
+        text.one("commits_total", "Commits of this run.", self.commits as f64);
+        text.one("commit_seconds_total", "Time that training paused for them.", self.paused.as_secs_f64());
+        text.one("last_commit_step", "The step that a recovery would return to.", self.committed_step as f64);
+        let age = self.committed_at.elapsed().as_secs_f64();
+        text.one("last_commit_age_seconds", "Time since the last commit, or else since this run began.", age);
+
+        let activities =
+            [("loading", Activity::Loading), ("training", Activity::Training), ("testing", Activity::Testing)];
+        let activities = activities.map(|(name, activity)| (name, !self.waiting && pace.activity == activity));
+        let activities = activities.into_iter().chain([("waiting", self.waiting)]);
+        text.family(
+            "activity",
+            "1 for what the job is doing.",
+            activities.map(|(name, on)| (label("activity", name), on.into())),
+        );
+        let phases = pace.phases.named().map(|(name, time)| (label("phase", name), time.as_secs_f64()));
+        text.family("phase_seconds_total", "The time of all workers, by phase.", phases);
+
+        let training = scores(&pace.running).map(|(name, value)| (label("metric", name), value));
+        text.family("train_metric", "Progressive validation over the epoch so far.", training);
+        let test = self.heads.iter().zip(&self.test).flat_map(|(head, summary)| {
+            scores(summary).map(move |(name, value)| (label("head", head) + "," + &label("metric", name), value))
+        });
+        text.family("test_metric", "On the test data, after the last epoch.", test);
+
+        let servers = |scale: u64| {
+            let ranked = pace.keys.iter().enumerate();
+            ranked.map(move |(rank, &keys)| (label("server", &rank.to_string()), keys as f64 * scale as f64))
+        };
+        text.family("server_keys", "Table rows on each server.", servers(1));
+        text.family("server_table_bytes", "The memory that they need.", servers(self.bytes_per_key));
+        let members = |read: fn(&(Vitals, Instant)) -> f64| {
+            let all = self.members.iter();
+            all.map(move |((role, rank), seen)| (format!("role=\"{role}\",rank=\"{rank}\""), read(seen)))
+        };
+        text.family("member_memory_bytes", "Resident memory of each process.", members(|seen| seen.0.memory as f64));
+        text.family("member_sent_bytes_total", "Messages that it sent.", members(|seen| seen.0.bytes_sent as f64));
+        text.family(
+            "member_received_bytes_total",
+            "Messages that it got.",
+            members(|seen| seen.0.bytes_received as f64),
+        );
+        text.family(
+            "member_silent_seconds",
+            "Time since its last report.",
+            members(|seen| seen.1.elapsed().as_secs_f64()),
+        );
+        text.0
+    }
+}
+
+#[derive(Default)]
+struct Text(String);
+
+impl Text {
+    fn one(&mut self, name: &str, help: &str, value: f64) {
+        self.family(name, help, [(String::new(), value)]);
+    }
+
+    /// By Prometheus's convention, the names of counters end in `_total`.
+    fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        self.0 += &format!("# HELP oarlock_{name} {help}\n# TYPE oarlock_{name} {kind}\n");
+        self.0.extend(samples.into_iter().map(|(labels, value)| match labels.is_empty() {
+            true => format!("oarlock_{name} {value}\n"),
+            false => format!("oarlock_{name}{{{labels}}} {value}\n"),
+        }));
+    }
+}
+
+fn label(name: &str, value: &str) -> String {
+    format!("{name}=\"{}\"", value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+}
+
+#[test]
+fn a_heads_name_cannot_end_its_label() {
+    assert_eq!(label("head", "a\"}\n\\"), r#"head="a\"}\n\\""#);
+}

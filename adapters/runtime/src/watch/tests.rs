@@ -1,0 +1,123 @@
+//! Real runs, watched.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::http::tests::ask;
+use crate::{ErrorKind, Job, Log, LogFormat, Notice, Preset, Trainer};
+
+/// A job of 1000 rows and 20 keys, in 10 steps an epoch.
+fn job(folder: &TempDir) -> Job {
+    let path = |name| folder.path().join(name).display().to_string();
+    let rows: String = (0..1000).map(|row| format!("{},u{}\n", u8::from(row % 20 < 7), row % 20)).collect();
+    std::fs::write(path("a.csv"), format!("click,user\n{rows}")).unwrap();
+    Job::new()
+        .data([path("a.csv")])
+        .test([path("a.csv")])
+        .out(path("model"))
+        .model(Preset::Lr)
+        .batch_size(100)
+        .threads(1)
+}
+
+/// The steps of the events that hold `tag`, and its values, in the order in which TensorBoard reads them.
+fn curve(folder: &Path, tag: &str) -> Vec<(u8, f32)> {
+    let mut files: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    files.sort();
+    let bytes: Vec<u8> = files.iter().flat_map(|file| std::fs::read(file).unwrap()).collect();
+    let (mut rest, mut points) = (&bytes[..], Vec::new());
+    while let Some(length) = rest.first_chunk().map(|length| u64::from_le_bytes(*length) as usize) {
+        let event = &rest[12..12 + length];
+        if let Some(at) = event.windows(tag.len()).position(|window| window == tag.as_bytes()) {
+            // The time takes nine bytes, and a field's number one.
+            points.push((event[10], f32::from_le_bytes(*event[at + tag.len() + 1..].first_chunk().unwrap())));
+        }
+        rest = &rest[16 + length..];
+    }
+    points
+}
+
+#[test]
+fn curves_go_on_through_a_resume_and_a_later_run() {
+    let folder = TempDir::new().unwrap();
+    let logs = folder.path().join("logs");
+    let job = job(&folder).log_dir(logs.display().to_string());
+    Trainer::new(job.clone()).run().unwrap();
+    let mut trainer = Trainer::new(job.epochs(2).resume(true));
+    let history = [trainer.run().unwrap().history, trainer.run().unwrap().history].concat();
+    let losses = history.iter().map(|epoch| epoch.test[0].logloss.unwrap() as f32);
+    assert_eq!(curve(&logs, "test/loss"), [10, 20, 30, 40].into_iter().zip(losses).collect::<Vec<_>>());
+    assert_eq!(curve(&logs, "model/keys").last(), Some(&(40, 20.0)));
+    assert!(curve(&logs, "train/rows_per_second")[0].1 > 0.0);
+}
+
+#[test]
+fn a_scrape_shows_the_running_job() {
+    let (folder, mut address, mut page) = (TempDir::new().unwrap(), String::new(), String::new());
+    let observer = |notice: Notice<'_>| match notice {
+        Notice::Info(text) => {
+            address.extend(text.strip_prefix("metrics are at http://").map(|url| url.replace("/metrics", "")))
+        }
+        Notice::Committed(..) => page = ask(&address, "GET /metrics HTTP/1.1\r\n\r\n"),
+        _ => {}
+    };
+    Trainer::new(job(&folder).epochs(2).checkpoint_every(10).metrics("127.0.0.1:0")).observe(observer).run().unwrap();
+    let value = |name: &str| -> f64 {
+        let line = page.lines().find_map(|line| line.strip_prefix(&format!("oarlock_{name} ")));
+        line.unwrap_or_else(|| panic!("{name} is not in {page}")).parse().unwrap()
+    };
+    assert_eq!(
+        ["rows_total", "last_commit_step", "commits_total", "recoveries_total"].map(value),
+        [2000.0, 20.0, 2.0, 0.0]
+    );
+    assert_eq!(value(r#"server_keys{server="0"}"#), 20.0);
+    assert!(value(r#"member_memory_bytes{role="server",rank="0"}"#) > 1e6);
+    assert!(value(r#"phase_seconds_total{phase="compute"}"#) > 0.0);
+}
+
+#[test]
+fn a_place_that_cannot_be_watched_from_is_refused_before_training() {
+    let folder = TempDir::new().unwrap();
+    for (key, value, kind) in [
+        ("metrics", "9464".into(), ErrorKind::Usage),
+        ("log_dir", "s3://bucket/logs".into(), ErrorKind::Usage),
+        ("log_dir", folder.path().join("a.csv").display().to_string(), ErrorKind::Storage),
+    ] {
+        let mut job = job(&folder);
+        job.set(key, value.as_str()).unwrap();
+        let error = Trainer::new(job).run().unwrap_err();
+        assert!(error.kind() == kind && error.message().contains(&value), "{error}");
+    }
+}
+
+fn logged(format: LogFormat, run: impl FnOnce()) -> Vec<String> {
+    let lines = Arc::new(Mutex::new(Vec::new()));
+    let written = lines.clone();
+    tracing::subscriber::with_default(
+        Log::new(format).write_with(move |line| written.lock().unwrap().push(line.into())),
+        run,
+    );
+    lines.lock().unwrap().clone()
+}
+
+#[test]
+fn json_lines_carry_the_figures_as_numbers() {
+    let (folder, mut report) = (TempDir::new().unwrap(), None);
+    let lines = logged(LogFormat::Json, || report = Trainer::new(job(&folder)).run().ok());
+    let events: Vec<Value> = lines.iter().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let epoch = events.iter().find(|event| event["event"] == "epoch").unwrap();
+    assert_eq!([&epoch["level"], &epoch["member"]], ["info", "local"]);
+    assert_eq!(epoch["test_auc"].as_f64(), report.unwrap().history[0].test[0].auc);
+    assert!(humantime::parse_rfc3339(epoch["time"].as_str().unwrap()).is_ok());
+}
+
+#[test]
+fn plain_lines_name_their_member_and_steer_no_terminal() {
+    let lines = logged(LogFormat::Plain, || {
+        super::Journal::open(&Job::new(), Some((crate::Role::Worker, 3))).handle(Notice::Warning("a\u{1b}[2J\nb"));
+    });
+    assert_eq!(lines, ["[worker 3] warning: a\\u{1b}[2J\n[worker 3] b"]);
+}
