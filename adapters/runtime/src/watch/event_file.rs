@@ -5,17 +5,8 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-// Field numbers of TensorFlow's event.proto and summary.proto.
-const EVENT_WALL_TIME: u8 = 1;
-const EVENT_STEP: u8 = 2;
-const EVENT_FILE_VERSION: u8 = 3;
-const EVENT_SUMMARY: u8 = 5;
-const EVENT_SESSION_LOG: u8 = 7;
-const SESSION_STATUS: u8 = 1;
-const STATUS_START: u64 = 1;
-const SUMMARY_VALUE: u8 = 1;
-const VALUE_TAG: u8 = 1;
-const VALUE_SIMPLE: u8 = 2;
+use crc::{CRC_32_ISCSI, Crc};
+use prost::Message;
 
 pub(super) struct EventFile(File);
 
@@ -26,26 +17,22 @@ impl EventFile {
         let (now, process) = (now(), std::process::id());
         let name = format!("events.out.tfevents.{:010}.{:09}.oarlock.{process}", now.as_secs(), now.subsec_nanos());
         let mut file = Self(File::create_new(folder.join(name))?);
-        file.write(0, EVENT_FILE_VERSION, b"brain.Event:2").map(|()| file)
+        file.write(Event { file_version: Some("brain.Event:2".into()), ..Event::at(0) }).map(|()| file)
     }
 
     /// Tells readers to forget the values of `step` and later, also those in earlier files.
     pub(super) fn restart_at(&mut self, step: u64) -> io::Result<()> {
-        self.write(step, EVENT_SESSION_LOG, &Message::default().number(SESSION_STATUS, STATUS_START).0)
+        self.write(Event { session_log: Some(SessionLog { status: SessionLog::START }), ..Event::at(step) })
     }
 
     pub(super) fn scalars(&mut self, step: u64, values: &[(String, f64)]) -> io::Result<()> {
-        let summary = values.iter().fold(Message::default(), |summary, (tag, value)| {
-            let value = Message::default().bytes(VALUE_TAG, tag.as_bytes()).float(VALUE_SIMPLE, *value as f32);
-            summary.bytes(SUMMARY_VALUE, &value.0)
-        });
-        self.write(step, EVENT_SUMMARY, &summary.0)
+        let values = values.iter().map(|(tag, value)| Value { tag: tag.clone(), simple_value: Some(*value as f32) });
+        self.write(Event { summary: Some(Summary { values: values.collect() }), ..Event::at(step) })
     }
 
     /// A record is one write, so that a reader sees it at once and a killed process leaves no half.
-    fn write(&mut self, step: u64, field: u8, content: &[u8]) -> io::Result<()> {
-        let event = Message::default().double(EVENT_WALL_TIME, now().as_secs_f64()).number(EVENT_STEP, step);
-        let event = event.bytes(field, content).0;
+    fn write(&mut self, event: Event) -> io::Result<()> {
+        let event = event.encode_to_vec();
         let length = (event.len() as u64).to_le_bytes();
         self.0.write_all(&[&length[..], &checksum(&length), &event, &checksum(&event)].concat())
     }
@@ -57,40 +44,53 @@ fn now() -> Duration {
 
 /// CRC-32C, masked as TFRecords have it.
 fn checksum(bytes: &[u8]) -> [u8; 4] {
-    let step = |crc: u32, _| (crc >> 1) ^ (0x82f6_3b78 * (crc & 1));
-    let crc = !bytes.iter().fold(!0, |crc, &byte| (0..8).fold(crc ^ u32::from(byte), step));
-    crc.rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
+    static CRC_32C: Crc<u32> = Crc::<u32>::new(&CRC_32_ISCSI);
+    CRC_32C.checksum(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
 }
 
-/// A protobuf message whose field numbers are below 16.
-#[derive(Default)]
-struct Message(Vec<u8>);
+/// This and the messages below are the parts of TensorFlow's event.proto and summary.proto that scalars need.
+#[derive(Message)]
+pub(super) struct Event {
+    #[prost(double, tag = 1)]
+    wall_time: f64,
+    #[prost(uint64, tag = 2)]
+    pub(super) step: u64,
+    #[prost(string, optional, tag = 3)]
+    file_version: Option<String>,
+    #[prost(message, optional, tag = 5)]
+    pub(super) summary: Option<Summary>,
+    #[prost(message, optional, tag = 7)]
+    session_log: Option<SessionLog>,
+}
 
-impl Message {
-    fn number(self, field: u8, value: u64) -> Self {
-        self.raw(&[field << 3]).varint(value)
+impl Event {
+    fn at(step: u64) -> Self {
+        Self { wall_time: now().as_secs_f64(), step, ..Self::default() }
     }
+}
 
-    fn double(self, field: u8, value: f64) -> Self {
-        self.raw(&[field << 3 | 1]).raw(&value.to_le_bytes())
-    }
+#[derive(Message)]
+pub(super) struct Summary {
+    #[prost(message, repeated, tag = 1)]
+    pub(super) values: Vec<Value>,
+}
 
-    fn bytes(self, field: u8, value: &[u8]) -> Self {
-        self.raw(&[field << 3 | 2]).varint(value.len() as u64).raw(value)
-    }
+#[derive(Message)]
+pub(super) struct Value {
+    #[prost(string, tag = 1)]
+    pub(super) tag: String,
+    #[prost(float, optional, tag = 2)]
+    pub(super) simple_value: Option<f32>,
+}
 
-    fn float(self, field: u8, value: f32) -> Self {
-        self.raw(&[field << 3 | 5]).raw(&value.to_le_bytes())
-    }
+#[derive(Message)]
+struct SessionLog {
+    #[prost(int32, tag = 1)]
+    status: i32,
+}
 
-    fn varint(self, value: u64) -> Self {
-        if value < 0x80 { self.raw(&[value as u8]) } else { self.raw(&[value as u8 | 0x80]).varint(value >> 7) }
-    }
-
-    fn raw(mut self, bytes: &[u8]) -> Self {
-        self.0.extend(bytes);
-        self
-    }
+impl SessionLog {
+    const START: i32 = 1;
 }
 
 #[test]

@@ -1,53 +1,61 @@
-//! As much HTTP as a scraper needs: one page, and one request for each connection.
+//! One page over HTTP, with one request for each connection.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::convert::Infallible;
+use std::future::ready;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use futures_lite::future::or;
+use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
 use oarlock_core::{Result, error};
+use tokio::net::TcpListener;
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
 
 /// Past this many connections the oldest is dropped, so that silent ones cannot lock a scraper out.
 const CONNECTIONS_MAX: usize = 32;
-const REQUEST_BYTES_MAX: usize = 16 << 10;
+/// It bounds a request's head.
+const BUFFER_BYTES_MAX: usize = 16 << 10;
 /// The time for a whole exchange. It is also Prometheus's default.
 const DEADLINE: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_millis(20);
+/// A process that is out of descriptors fails every accept at once.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
+
+type Text = Arc<dyn Fn() -> String + Send + Sync>;
 
 /// Serves until it is dropped, on a thread of its own, so that it answers while the job computes or saves.
 pub(super) struct Page {
     address: SocketAddr,
-    serving: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+    serving: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
 impl Page {
-    pub(super) fn serve(address: &str, text: impl Fn() -> String + Send + 'static) -> Result<Self> {
-        let start = || {
-            let (listener, (alive, ended)) = (TcpListener::bind(address)?, mpsc::channel());
-            listener.set_nonblocking(true)?;
-            let address = listener.local_addr()?;
-            let run = move || {
-                let mut open = VecDeque::new();
-                while ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
-                    open.extend(
-                        listener.incoming().take(CONNECTIONS_MAX).map_while(|socket| Exchange::new(socket.ok()?)),
-                    );
-                    open.retain_mut(|exchange| {
-                        let is_blocked =
-                            exchange.advance(&text).is_err_and(|cause| cause.kind() == ErrorKind::WouldBlock);
-                        is_blocked && exchange.began.elapsed() < DEADLINE
-                    });
-                    open.drain(..open.len().saturating_sub(CONNECTIONS_MAX));
-                }
-            };
-            Ok(Self { address, serving: Some((alive, thread::Builder::new().name("metrics".into()).spawn(run)?)) })
-        };
-        start().map_err(|cause: io::Error| match cause.kind() {
+    pub(super) fn serve(address: &str, text: impl Fn() -> String + Send + Sync + 'static) -> Result<Self> {
+        Self::start(address, Arc::new(text)).map_err(|cause| match cause.kind() {
             ErrorKind::InvalidInput => error!(Usage, "it takes HOST:PORT, such as 127.0.0.1:9464, not `{address}`"),
             _ => error!(Network, "cannot listen on {address}: {cause}"),
         })
+    }
+
+    fn start(address: &str, text: Text) -> io::Result<Self> {
+        let listener = std::net::TcpListener::bind(address)?;
+        listener.set_nonblocking(true)?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let listener = {
+            let _context = runtime.enter();
+            TcpListener::from_std(listener)?
+        };
+        let (address, (alive, ended)) = (listener.local_addr()?, oneshot::channel());
+        let run = move || runtime.block_on(or(async { drop(ended.await) }, accept(listener, text)));
+        Ok(Self { address, serving: Some((alive, thread::Builder::new().name("metrics".into()).spawn(run)?)) })
     }
 
     pub(super) fn address(&self) -> SocketAddr {
@@ -65,62 +73,44 @@ impl Drop for Page {
     }
 }
 
-struct Exchange {
-    socket: TcpStream,
-    began: Instant,
-    request: Vec<u8>,
-    /// What is left to send, once the request is whole.
-    response: Option<VecDeque<u8>>,
-}
-
-impl Exchange {
-    fn new(socket: TcpStream) -> Option<Self> {
-        socket.set_nonblocking(true).ok()?;
-        Some(Self { socket, began: Instant::now(), request: Vec::new(), response: None })
-    }
-
-    /// Goes on until the exchange is over, or the socket would block.
-    fn advance(&mut self, text: &impl Fn() -> String) -> io::Result<()> {
-        while self.response.is_none() {
-            let mut buffer = [0; 2048];
-            let count = self.socket.read(&mut buffer)?;
-            self.request.extend(&buffer[..count]);
-            if count == 0 || self.request.len() > REQUEST_BYTES_MAX {
-                return Ok(());
-            }
-            let request = String::from_utf8_lossy(&self.request);
-            if request.contains("\n\r\n") || request.contains("\n\n") {
-                self.response = Some(respond(&request, text).into_bytes().into());
-            }
-        }
-        while let Some(left) = self.response.as_mut().filter(|left| !left.is_empty()) {
-            match self.socket.write(left.as_slices().0)? {
-                0 => break,
-                count => drop(left.drain(..count)),
-            }
-        }
-        Ok(())
+async fn accept(listener: TcpListener, text: Text) {
+    let mut open = VecDeque::new();
+    loop {
+        let Ok((socket, _)) = listener.accept().await else {
+            sleep(PAUSE_AFTER_FAILURE).await;
+            continue;
+        };
+        let text = text.clone();
+        let service = service_fn(move |request| ready(Ok::<_, Infallible>(respond(&request, &text))));
+        let exchange = http1::Builder::new()
+            .keep_alive(false)
+            .half_close(true)
+            .max_buf_size(BUFFER_BYTES_MAX)
+            .serve_connection(TokioIo::new(socket), service);
+        open.push_back(tokio::spawn(timeout(DEADLINE, exchange)));
+        open.retain(|task| !task.is_finished());
+        open.drain(..open.len().saturating_sub(CONNECTIONS_MAX)).for_each(|oldest| oldest.abort());
     }
 }
 
-fn respond(request: &str, text: &impl Fn() -> String) -> String {
-    let mut words = request.split([' ', '?']);
-    let method = words.next();
-    let (status, body) = match (method, words.next()) {
-        (Some("GET" | "HEAD"), Some("/metrics" | "/")) => ("200 OK", text()),
-        (Some("GET" | "HEAD"), _) => ("404 Not Found", "the metrics are at /metrics\n".into()),
-        _ => ("405 Method Not Allowed", String::new()),
+fn respond<B>(request: &Request<B>, text: &Text) -> Response<String> {
+    let (status, body) = match (request.method(), request.uri().path()) {
+        (&Method::GET | &Method::HEAD, "/metrics" | "/") => (StatusCode::OK, text()),
+        (&Method::GET | &Method::HEAD, _) => (StatusCode::NOT_FOUND, "the metrics are at /metrics\n".into()),
+        _ => (StatusCode::METHOD_NOT_ALLOWED, String::new()),
     };
-    format!(
-        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nContent-Length: {}\r\n\
-         Allow: GET, HEAD\r\nConnection: close\r\n\r\n{}",
-        body.len(),
-        if method == Some("HEAD") { "" } else { &body }
-    )
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    let headers = [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8"), (ALLOW, "GET, HEAD")];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
 }
 
 #[cfg(test)]
 pub(super) mod tests {
+    use std::io::{Read, Write};
+    use std::net::TcpStream;
+
     use super::*;
 
     /// The response, or as much of it as came before the connection ended.
@@ -141,10 +131,12 @@ pub(super) mod tests {
         .unwrap();
         let address = page.address();
         assert!(ask(address, "GET /metrics?a=b HTTP/1.1\r\nHost: h\r\n\r\n").split_once("\r\n\r\n").unwrap().1 == long);
-        assert!(ask(address, "HEAD /metrics HTTP/1.0\n\n").ends_with("close\r\n\r\n"));
+        let head = ask(address, "HEAD /metrics HTTP/1.1\r\n\r\n");
+        assert!(head.starts_with("HTTP/1.1 200") && head.ends_with("\r\n\r\n"), "{head}");
         assert!(ask(address, "GET /other HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 404"));
         assert!(ask(address, "POST /metrics HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 405"));
-        assert_eq!(ask(address, &format!("GET /metrics?{} HTTP/1.1\r\n\r\n", "a".repeat(2 * REQUEST_BYTES_MAX))), "");
+        let oversized = format!("GET /metrics?{} HTTP/1.1\r\n\r\n", "a".repeat(3 * BUFFER_BYTES_MAX));
+        assert!(!ask(address, &oversized).starts_with("HTTP/1.1 200"));
         assert!(Page::serve(&address.to_string(), String::new).is_err());
         drop(page);
         assert!(Page::serve(&address.to_string(), String::new).is_ok());

@@ -3,10 +3,11 @@
 mod board;
 mod event_file;
 mod gauges;
+#[cfg(feature = "tcp")]
 mod http;
 mod journal;
 mod log;
-#[cfg(test)]
+#[cfg(all(test, feature = "tcp"))]
 mod tests;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -17,6 +18,7 @@ use oarlock_core::model::Record;
 
 use self::board::Board;
 use self::gauges::Gauges;
+#[cfg(feature = "tcp")]
 use self::http::Page;
 pub(crate) use self::journal::Journal;
 pub use self::journal::headline;
@@ -53,6 +55,21 @@ impl Watch {
             self.board = None;
             tell(Notice::Warning(&format!("--log-dir: {cause}; the job goes on without its event file")));
         }
+    }
+}
+
+/// A build without sockets has no page.
+#[cfg(not(feature = "tcp"))]
+enum Page {}
+
+#[cfg(not(feature = "tcp"))]
+impl Page {
+    fn serve(_: &str, _: impl Fn() -> String) -> Result<Self> {
+        Err(oarlock_core::error!(Usage, "this build has no sockets; build with the feature `tcp`"))
+    }
+
+    fn address(&self) -> std::net::SocketAddr {
+        match *self {}
     }
 }
 
