@@ -146,10 +146,11 @@ impl Session<'_> {
                 result => break result?,
             }
         };
-        let pool = Pool::new(self.job.thread_count())?;
+        let threads = self.job.thread_count();
+        let pool = Pool::new(threads)?;
         if !leads {
-            let (own, coordinator) = (node.address(), &place.coordinator);
-            (self.observer)(Notice::Info(&format!("{} {} at {own} is joining {coordinator}", place.role, place.rank)));
+            let (Place { role, rank, coordinator, .. }, own) = (place, node.address());
+            self.tell(&format!("{role} {rank} at {own} is joining {coordinator} with --threads {threads}"));
             return block_on(crew.member(place.role, place.rank, &node, &pool, self.stop)).map(|()| None);
         }
         match self.start(true) {
@@ -186,6 +187,10 @@ impl Session<'_> {
         began: Instant,
     ) -> Result<Report> {
         self.warn_of_idle_members(&start, crew.topology);
+        // Hogwild's workers are not a choice of the user's.
+        if crew.sources.is_none() || self.job.workers.is_some() {
+            self.tell_of_shared_reading(&start, crew.topology.workers);
+        }
         let (store, members, pace) =
             (self.job.store(self.out)?, node.endpoint(Some(Service::Coordinator)), RefCell::new(Pace::default()));
         let watch = RefCell::new(start.watch);
@@ -227,7 +232,7 @@ impl Session<'_> {
 
     fn warn_of_idle_members(&self, start: &Start, Topology { servers, workers, .. }: Topology) {
         let (dealing, shards) = (start.plan.dealing, start.record.config().shards);
-        let (lanes, busy) = (dealing.lanes, workers.min(dealing.lanes));
+        let lanes = dealing.lanes;
         if workers > lanes {
             self.warn(&format!("{} of {workers} workers will stand idle, as a step has {lanes} lanes; --lanes {workers} would use them all", workers - lanes));
         } else if self.job.thread_count() > 8 * lanes.div_ceil(workers) {
@@ -250,11 +255,23 @@ impl Session<'_> {
                 dealing.streams - start.files,
                 dealing.streams
             ));
-        } else if self.job.workers > Some(1) && dealing.streams == 1 && busy > 1 && start.files >= busy {
-            self.warn(&format!(
-                "every worker reads all {} files; with --streams {busy} each would read only its own",
-                start.files
-            ));
+        }
+    }
+
+    fn tell_of_shared_reading(&self, start: &Start, workers: usize) {
+        let (files, readers) = (start.files, workers.min(start.plan.dealing.lanes));
+        if start.plan.dealing.streams > 1 || readers == 1 {
+            return;
+        }
+        let own = format!("with --streams {readers} each would read only its own");
+        match files {
+            0 => {}
+            // No flag alone changes this, so it is no warning.
+            1 => self.tell(&format!("every worker reads the whole file; if it were cut into {readers} files, {own}")),
+            _ if files < readers => self.warn(&format!(
+                "every worker reads all {files} files; --streams {files} ends that, and with {readers} files and --streams {readers} no two workers would share one"
+            )),
+            _ => self.warn(&format!("every worker reads all {files} files; {own}")),
         }
     }
 }

@@ -115,9 +115,11 @@ impl Place {
         let (role, rank, listen) = match text("TRAINING_ROLE")?.as_str() {
             "TRAINER" => (Role::Worker, count("PADDLE_TRAINER_ID")?, None),
             "PSERVER" => {
-                let own = format!("{}:{}", text("POD_IP")?, text("PADDLE_PORT")?);
-                let rank = addresses.iter().position(|address| address.replace(['[', ']'], "") == own);
-                let rank = rank.ok_or_else(|| {
+                let (ip, port) = (text("POD_IP")?, text("PADDLE_PORT")?);
+                let own = format!("{ip}:{port}");
+                let rank_of = |own: &str| addresses.iter().position(|address| address.replace(['[', ']'], "") == own);
+                // Given a list on 127.0.0.1, Paddle's launcher still sets POD_IP to the address of the host's name.
+                let rank = rank_of(&own).or_else(|| rank_of(&format!("127.0.0.1:{port}"))).ok_or_else(|| {
                     error!(Usage, "POD_IP and PADDLE_PORT give {own}, which is not in PADDLE_PSERVERS_IP_PORT_LIST")
                 })?;
                 (Role::Server, rank, Some(addresses[rank].to_owned()))
@@ -158,24 +160,146 @@ fn number(name: &str, text: &str) -> Result<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ErrorKind;
 
-    fn find(job: &Job, variables: &[(&str, &str)]) -> Result<Option<(Role, usize)>> {
-        let variable =
-            |name: &str| variables.iter().find(|variable| variable.0 == name).map(|variable| variable.1.to_owned());
-        Ok(Place::find(job, &variable)?.map(|place| (place.role, place.rank)))
+    type Pairs<'a> = &'a [(&'a str, &'a str)];
+
+    const WITH_SIZE: [(&str, &str); 3] = [
+        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+        ("PMI_RANK", "PMI_SIZE"),
+        ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    ];
+    const WITHOUT_SIZE: [&str; 2] = ["PMIX_RANK", "JOB_COMPLETION_INDEX"];
+    const PADDLE: Pairs<'_> =
+        &[("PADDLE_PSERVERS_IP_PORT_LIST", "10.0.0.1:80,10.0.0.1:81,[fd00::2]:80"), ("PADDLE_TRAINERS_NUM", "4")];
+
+    fn lookup(pairs: Pairs<'_>) -> impl Fn(&str) -> Option<String> {
+        |name| pairs.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned())
+    }
+
+    fn member(job: &Job, variables: Pairs<'_>) -> Option<(Role, usize)> {
+        Place::find(job, &lookup(variables)).unwrap().map(|place| (place.role, place.rank))
+    }
+
+    fn refusal(job: &Job, variables: Pairs<'_>) -> String {
+        let error = Place::find(job, &lookup(variables)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Usage);
+        error.message().into()
+    }
+
+    fn job() -> Job {
+        Job::new().servers(2).workers(3).coordinator("node1:7164")
     }
 
     #[test]
-    fn a_launchers_ranks_are_servers_first() {
-        let job = Job::new().servers(2).workers(3).coordinator("node1:7164");
-        assert_eq!(
-            find(&job, &[("OMPI_COMM_WORLD_RANK", "1"), ("OMPI_COMM_WORLD_SIZE", "5")]),
-            Ok(Some((Role::Server, 1)))
-        );
-        assert_eq!(find(&job, &[("SLURM_PROCID", "4"), ("SLURM_STEP_NUM_TASKS", "5")]), Ok(Some((Role::Worker, 2))));
-        assert_eq!(find(&job, &[("JOB_COMPLETION_INDEX", "2")]), Ok(Some((Role::Worker, 0))));
-        let wrong_size = find(&job, &[("PMI_RANK", "0"), ("PMI_SIZE", "4")]).unwrap_err();
-        assert_eq!(wrong_size.message(), "4 processes were launched, but --servers 2 and --workers 3 make 5");
+    fn every_launchers_ranks_are_servers_first() {
+        let members = [(Role::Server, 0), (Role::Server, 1), (Role::Worker, 0), (Role::Worker, 1), (Role::Worker, 2)];
+        for (rank, expected) in ["0", "1", "2", "3", "4"].into_iter().zip(members) {
+            for (name, size) in WITH_SIZE {
+                assert_eq!(member(&job(), &[(name, rank), (size, "5")]), Some(expected), "{name}");
+            }
+            for name in WITHOUT_SIZE {
+                assert_eq!(member(&job(), &[(name, rank)]), Some(expected), "{name}");
+            }
+        }
+    }
+
+    #[test]
+    fn another_size_is_refused_with_both_numbers() {
+        for (name, size) in WITH_SIZE {
+            for count in ["4", "6"] {
+                assert_eq!(
+                    refusal(&job(), &[(name, "0"), (size, count)]),
+                    format!("{count} processes were launched, but --servers 2 and --workers 3 make 5")
+                );
+            }
+        }
+        for name in WITHOUT_SIZE {
+            assert_eq!(
+                refusal(&job(), &[(name, "5")]),
+                format!("{name} is 5, so at least 6 processes were launched, but --servers 2 and --workers 3 make 5")
+            );
+        }
+    }
+
+    #[test]
+    fn flags_beat_the_innermost_launcher_which_beats_the_others() {
+        let nested = [
+            ("OMPI_COMM_WORLD_RANK", "3"),
+            ("OMPI_COMM_WORLD_SIZE", "5"),
+            ("SLURM_PROCID", "1"),
+            ("SLURM_STEP_NUM_TASKS", "2"),
+            ("JOB_COMPLETION_INDEX", "0"),
+        ];
+        assert_eq!(member(&job(), &nested), Some((Role::Worker, 1)));
+        assert_eq!(member(&job().role(Role::Server).rank(1), &nested), Some((Role::Server, 1)));
+    }
+
+    #[test]
+    fn a_place_that_is_half_given_is_refused() {
+        let launched = [("PMI_RANK", "0"), ("PMI_SIZE", "5")];
+        for (job, variables, words) in [
+            (Job::new().servers(2).workers(3), &launched[..], "add --coordinator"),
+            (Job::new().workers(3).coordinator("node1:7164"), &launched, "both --servers and --workers"),
+            (job().coordinator("node1"), &launched, "HOST:PORT"),
+            (job(), &[], "needs --role and --rank"),
+            (job().rank(0), &[], "go together"),
+            (job().role(Role::Worker).rank(3), &[], "there is no worker 3"),
+            (job(), &[("JOB_COMPLETION_INDEX", "-1")], "JOB_COMPLETION_INDEX is `-1`"),
+            (job(), &[("PMI_RANK", "0"), ("PMI_SIZE", "five")], "PMI_SIZE is `five`"),
+        ] {
+            let message = refusal(&job, variables);
+            assert!(message.contains(words), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_batch_script_and_a_sweep_are_no_members() {
+        assert_eq!(member(&Job::new().servers(1).workers(2), &[("SLURM_PROCID", "0"), ("SLURM_NTASKS", "3")]), None);
+        assert_eq!(member(&Job::new(), &[("SLURM_PROCID", "2"), ("SLURM_STEP_NUM_TASKS", "3")]), None);
+    }
+
+    #[test]
+    fn paddles_variables_give_the_whole_place() {
+        let server = |ip, port| vec![("TRAINING_ROLE", "PSERVER"), ("POD_IP", ip), ("PADDLE_PORT", port)];
+        for (own, role, rank, listen) in [
+            (server("10.0.0.1", "81"), Role::Server, 1, Some("10.0.0.1:81")),
+            (server("fd00::2", "80"), Role::Server, 2, Some("[fd00::2]:80")),
+            (vec![("TRAINING_ROLE", "TRAINER"), ("PADDLE_TRAINER_ID", "3")], Role::Worker, 3, None),
+        ] {
+            let (coordinator, listen) = ("10.0.0.1:80".into(), listen.map(String::from));
+            let expected = Place { role, rank, servers: 3, workers: 4, coordinator, listen };
+            assert_eq!(Place::find(&Job::new(), &lookup(&[PADDLE, &own].concat())), Ok(Some(expected)));
+        }
+    }
+
+    #[test]
+    fn a_paddle_server_on_loopback_is_ranked_by_its_port() {
+        let variables = [
+            ("TRAINING_ROLE", "PSERVER"),
+            ("PADDLE_PSERVERS_IP_PORT_LIST", "127.0.0.1:80,127.0.0.1:81"),
+            ("PADDLE_TRAINERS_NUM", "1"),
+            ("POD_IP", "10.0.0.1"),
+            ("PADDLE_PORT", "81"),
+        ];
+        assert_eq!(member(&Job::new(), &variables), Some((Role::Server, 1)));
+    }
+
+    #[test]
+    fn paddles_variables_must_fit_the_job_and_each_other() {
+        let trainer = |id| vec![("TRAINING_ROLE", "TRAINER"), ("PADDLE_TRAINER_ID", id)];
+        let stranger = vec![("TRAINING_ROLE", "PSERVER"), ("POD_IP", "10.0.0.9"), ("PADDLE_PORT", "80")];
+        for (job, own, words) in [
+            (Job::new().workers(2), trainer("0"), "3 servers and 4 workers, but the job has 3 and 2"),
+            (Job::new().servers(1), trainer("0"), "3 servers and 4 workers, but the job has 1 and 4"),
+            (Job::new(), trainer("4"), "there is no worker 4"),
+            (Job::new(), stranger, "10.0.0.9:80, which is not in"),
+            (Job::new(), vec![("TRAINING_ROLE", "TRAINER")], "PADDLE_TRAINER_ID is not"),
+            (Job::new(), vec![("TRAINING_ROLE", "HETER_TRAINER")], "must be PSERVER or TRAINER"),
+        ] {
+            let message = refusal(&job, &[PADDLE, &own].concat());
+            assert!(message.contains(words), "{message}");
+        }
     }
 
     #[test]
@@ -189,31 +313,7 @@ mod tests {
             (&[("SLURM_CPUS_ON_NODE", "12"), ("SLURM_GTIDS", "0"), ("OMPI_COMM_WORLD_LOCAL_SIZE", "2")], Some(6)),
             (&[("SLURM_CPUS_ON_NODE", "12"), ("SLURM_CPUS_PER_TASK", "3")], Some(3)),
         ] {
-            let variable = |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned());
-            assert_eq!(granted_cpus(&variable, || 64), expected, "{variables:?}");
+            assert_eq!(granted_cpus(&lookup(variables), || 64), expected, "{variables:?}");
         }
-    }
-
-    #[test]
-    fn a_batch_script_is_no_task() {
-        assert_eq!(find(&Job::new().servers(1).workers(2), &[("SLURM_PROCID", "0"), ("SLURM_NTASKS", "3")]), Ok(None));
-    }
-
-    #[test]
-    fn a_paddle_server_is_ranked_by_its_address() {
-        let variables = [
-            ("TRAINING_ROLE", "PSERVER"),
-            ("PADDLE_PSERVERS_IP_PORT_LIST", "10.0.0.1:80,10.0.0.2:80"),
-            ("PADDLE_TRAINERS_NUM", "4"),
-            ("POD_IP", "10.0.0.2"),
-            ("PADDLE_PORT", "80"),
-        ];
-        assert_eq!(find(&Job::new(), &variables), Ok(Some((Role::Server, 1))));
-        assert!(
-            find(&Job::new().workers(3), &variables)
-                .unwrap_err()
-                .message()
-                .contains("4 workers, but the job has 2 and 3")
-        );
     }
 }

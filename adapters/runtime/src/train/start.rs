@@ -330,7 +330,7 @@ impl Session<'_> {
         (self.observer)(Notice::Warning(text));
     }
 
-    fn tell(&self, text: &str) {
+    pub(super) fn tell(&self, text: &str) {
         (self.observer)(Notice::Info(text));
     }
 }

@@ -3,9 +3,11 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use prost::Message;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::event_file::Event;
 use super::http::tests::ask;
 use crate::{ErrorKind, Job, Log, LogFormat, Notice, Preset, Trainer};
 
@@ -24,17 +26,15 @@ fn job(folder: &TempDir) -> Job {
 }
 
 /// The steps of the events that hold `tag`, and its values, in the order in which TensorBoard reads them.
-fn curve(folder: &Path, tag: &str) -> Vec<(u8, f32)> {
+fn curve(folder: &Path, tag: &str) -> Vec<(u64, f32)> {
     let mut files: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     files.sort();
     let bytes: Vec<u8> = files.iter().flat_map(|file| std::fs::read(file).unwrap()).collect();
     let (mut rest, mut points) = (&bytes[..], Vec::new());
     while let Some(length) = rest.first_chunk().map(|length| u64::from_le_bytes(*length) as usize) {
-        let event = &rest[12..12 + length];
-        if let Some(at) = event.windows(tag.len()).position(|window| window == tag.as_bytes()) {
-            // The time takes nine bytes, and a field's number one.
-            points.push((event[10], f32::from_le_bytes(*event[at + tag.len() + 1..].first_chunk().unwrap())));
-        }
+        let event = Event::decode(&rest[12..12 + length]).unwrap();
+        let values = event.summary.iter().flat_map(|summary| &summary.values).filter(|value| value.tag == tag);
+        points.extend(values.map(|value| (event.step, value.simple_value.unwrap())));
         rest = &rest[16 + length..];
     }
     points
@@ -120,4 +120,27 @@ fn plain_lines_name_their_member_and_steer_no_terminal() {
         super::Journal::open(&Job::new(), Some((crate::Role::Worker, 3))).handle(Notice::Warning("a\u{1b}[2J\nb"));
     });
     assert_eq!(lines, ["[worker 3] warning: a\\u{1b}[2J\n[worker 3] b"]);
+}
+
+#[test]
+fn workers_that_read_the_same_files_are_told_which_streams_end_that() {
+    for (files, workers, streams, advice) in [
+        (4, 3, 1, Some("all 4 files; with --streams 3 each")),
+        (2, 3, 1, Some("all 2 files; --streams 2 ends that")),
+        (1, 3, 1, Some("cut into 3 files, with --streams 3 each")),
+        (4, 3, 3, None),
+        (4, 1, 1, None),
+    ] {
+        let folder = TempDir::new().unwrap();
+        let job = job(&folder).lanes(3).servers(1).workers(workers).streams(streams);
+        let copies = (0..files).map(|file| folder.path().join(format!("{file}.csv")).display().to_string());
+        let copies: Vec<_> = copies.inspect(|copy| drop(std::fs::copy(folder.path().join("a.csv"), copy))).collect();
+        let lines = logged(LogFormat::Plain, || drop(Trainer::new(job).run_on(copies).unwrap()));
+        let told = lines.iter().find(|line| line.contains("--streams"));
+        assert_eq!(
+            told.map(|line| advice.is_some_and(|advice| line.contains(advice))),
+            advice.map(|_| true),
+            "{lines:?}"
+        );
+    }
 }
