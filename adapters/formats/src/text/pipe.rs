@@ -14,8 +14,10 @@ pub(crate) struct Pipe {
 
 impl Pipe {
     pub(crate) fn start(command: &str, mut text: Box<dyn Read + Send>) -> io::Result<Self> {
+        // Ctrl-C and Slurm signal every process of a job, which needs its input until it has committed.
+        let command = format!("trap '' INT TERM; {command}");
         let spawn = |shell: &str, flags: &[&str]| {
-            Command::new(shell).args(flags).arg(command).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()
+            Command::new(shell).args(flags).arg(&command).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()
         };
         // Paddle's commands are written for bash, and without pipefail `a | b` would hide a's failure.
         let mut child = match spawn("bash", &["-o", "pipefail", "-c"]) {

@@ -114,6 +114,8 @@ fn a_command_rewrites_each_file_and_its_failure_is_the_jobs() {
     assert_resumes(&reader, 25_000);
     assert!(!serde_json::to_string(reader.recipe()).unwrap().contains("tr ="));
     assert_eq!(read(&learn("d", text.replace('=', ":"), &piped("head -n 3"))).rows(), 3);
+    let signalled = piped("kill -TERM $$; sh -c 'kill -INT $$; head -n 3'");
+    assert_eq!(read(&learn("d", text.replace('=', ":"), &signalled)).rows(), 3);
     for command in ["tr = :; exit 3", "false | cat"] {
         assert_says(complaint(vec![file("d", &text)], &piped(command)), &["d: the pipe command failed"]);
     }
