@@ -231,8 +231,9 @@ impl<'a> Roster<'a> {
         let workers = self.seats.range_mut((Role::Worker, 0)..).map(|(_, seat)| seat).filter(|seat| seat.active);
         for (place, seat) in workers.enumerate() {
             (seat.busy_since, seat.done) = (Some(now), None);
-            seat.pulse.iter_mut().for_each(|pulse| pulse.fraction = Some(0.0));
-            self.outputs.push_back((seat.link, Some(order(place))));
+            let order = order(place);
+            seat.pulse.iter_mut().filter(|_| !order.continues()).for_each(|pulse| pulse.fraction = Some(0.0));
+            self.outputs.push_back((seat.link, Some(order)));
         }
     }
 
@@ -271,7 +272,7 @@ impl<'a> Roster<'a> {
                 .zip(&pulse.operations)
                 .for_each(|(sum, (_, time))| sum.1 = sum.1.saturating_add(*time));
         }
-        let fractions = pulses().map(|pulse| pulse.fraction).sum::<Option<f32>>();
+        let fractions = pulses().try_fold(0.0, |sum, pulse| Some(sum + pulse.fraction?));
         self.pace.fraction = fractions.map(|sum| sum / pulses().count().max(1) as f32);
         self.pace.bytes_held = pulses().map(|pulse| pulse.bytes_held).fold(0, u64::saturating_add);
         (self.pace.operations, self.pace.running) = (operations, self.running.summary());

@@ -37,6 +37,13 @@ pub(crate) enum Order {
     End(Result<()>),
 }
 
+impl Order {
+    /// Whether it goes on with a pass that was paused, so that the progress reported so far still holds.
+    pub(crate) fn continues(&self) -> bool {
+        matches!(self, Self::Train { positions, .. } if positions.iter().any(|position| position.step > 0))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Start {
     /// The outline of the generation's record, as JSON.

@@ -140,6 +140,9 @@ async fn carry_out<'a>(
     ports: &WorkerPorts<'a>,
     reporter: &Reporter<'_>,
 ) -> Result<Done> {
+    if !order.continues() {
+        reporter.update(|pulse| (pulse.step, pulse.fraction) = (0, pulse.fraction.and(Some(0.0))));
+    }
     if let Order::Start(start) = order {
         // The old rows go first, so that a recovery needs no room for two copies.
         *shift = None;
