@@ -56,6 +56,10 @@ fn spelled<'a>(value: Value<'a>, text: &'a mut Vec<u8>) -> &'a [u8] {
         Value::UInt(value) => text.write_all(itoa::Buffer::new().format(value).as_bytes()),
         Value::F32(value) if value.is_nan() => Ok(()),
         Value::F64(value) if value.is_nan() => Ok(()),
+        // Data frames turn ids into floats where one is missing, and integers are much quicker to spell.
+        Value::F64(value) if value.abs() < 1e15 && (value as i64 as f64).to_bits() == value.to_bits() => {
+            text.write_all(itoa::Buffer::new().format(value as i64).as_bytes())
+        }
         Value::F32(value) => write!(text, "{value}"),
         Value::F64(value) => write!(text, "{value}"),
         Value::Decimal(value, scale) => {
@@ -110,6 +114,8 @@ mod tests {
             (Value::Decimal(120, 0), "120"),
             (Value::F32(0.1), "0.1"),
             (Value::F64(3.0), "3"),
+            (Value::F64(-0.0), "-0"),
+            (Value::F64(-1e18), "-1000000000000000000"),
             (Value::F64(f64::NAN), ""),
         ] {
             assert_eq!(spelled(value, &mut Vec::new()), text.as_bytes());

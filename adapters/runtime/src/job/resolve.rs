@@ -191,6 +191,17 @@ impl Job {
         config.check().map(|()| config)
     }
 
+    /// What a library [`Client`](crate::client::Client) configures its servers with: `layout`, under this job's rules.
+    ///
+    /// `lanes` is the number of trainers, 1 by default. A rate applies to a gradient as it is pushed, never to its mean.
+    pub fn client_config(&self, layout: Layout) -> Result<Config> {
+        self.refuse_unless(!self.searches(), &["optimizer"], "owlqn is a search, not a rule that servers can follow")?;
+        self.check(false)?;
+        let mut dealing = Dealing::new(1, self.lanes.unwrap_or(1));
+        dealing.seed = self.seed.unwrap_or(dealing.seed);
+        self.config(layout, &dealing)
+    }
+
     fn rules(&self, batch_size: usize) -> Optimizer {
         // The default rates are those of linear weights, embeddings and dense layers.
         let rules = |kind, rate: Option<f64>| {

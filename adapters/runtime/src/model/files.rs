@@ -186,6 +186,9 @@ impl Model {
             std::iter::repeat_with(scored).take(feed.steps_at_once(&self.pool).max(self.pool.count())).collect();
         let (allowed, mut skipped) = (self.job.skip_bad_rows.unwrap_or(0), 0);
         loop {
+            if (self.stop)() {
+                return Err(error!(Stopped, "stopped before all rows were scored"));
+            }
             let filled =
                 feed.fill(&mut round, &self.pool, |Scored { micro: MicroBatch { batch, .. }, scores, text }| {
                     text.clear();

@@ -30,6 +30,7 @@ pub struct Model {
     pool: Pool,
     /// One for each thread that has scored at the same time as others.
     idle: Mutex<Vec<Seat>>,
+    stop: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 /// What one thread scores with.
@@ -53,7 +54,15 @@ impl Model {
         let weights = block_on(Directory::new(&*job.store(location)?).load(&pool))?;
         let recipe = Description::of(weights.record()).ok().and_then(|description| description.recipe);
         let program = weights.record().program().map_err(|error| error.about(location));
-        Ok(Self { weights, program, recipe, job: job.clone(), backend, pool, idle: Mutex::default() })
+        let stop = Box::new(|| false);
+        Ok(Self { weights, program, recipe, job: job.clone(), backend, pool, idle: Mutex::default(), stop })
+    }
+
+    /// Once `stop` is true, scoring data ends with an error of kind [`Stopped`](crate::ErrorKind::Stopped).
+    /// It is asked between batches, on the thread that made the call.
+    #[must_use]
+    pub fn stop_when(self, stop: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { stop: Box::new(stop), ..self }
     }
 
     fn program(&self) -> Result<&Program> {

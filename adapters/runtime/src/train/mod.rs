@@ -96,21 +96,30 @@ impl<'a> Trainer<'a> {
 
     /// Runs this process's [`member`](Self::member) of a cluster, on the job's own data. Server 0 gets the report.
     pub fn take_part(&mut self) -> Result<Option<Report>> {
+        self.take_part_on(self.job.listed_data()?)
+    }
+
+    /// As [`take_part`](Self::take_part), on `data`. Every member needs the same.
+    pub fn take_part_on(&mut self, data: impl Into<Data>) -> Result<Option<Report>> {
         let place = Place::find(&self.job, &environment)?;
         let place = place.ok_or_else(|| error!(Usage, "a member of a cluster needs --coordinator"))?;
         if self.job.out.is_none() {
             return Err(error!(Usage, "a cluster needs an --out that all its servers share"));
         }
-        let report = self.with_session(self.job.listed_data()?, Some(&place), |session| session.run_member(&place))?;
+        let report = self.with_session(data.into(), Some(&place), |session| session.run_member(&place))?;
         self.has_run = true;
         Ok(report)
     }
 
     /// What a run on the job's own data would do. It reads the leading rows, and writes nothing.
     pub fn preview(&mut self) -> Result<Preview> {
+        self.preview_on(self.job.listed_data()?)
+    }
+
+    /// As [`preview`](Self::preview), of a run on `data`.
+    pub fn preview_on(&mut self, data: impl Into<Data>) -> Result<Preview> {
         let dry_run = std::mem::take(&mut self.job.dry_run);
-        let preview =
-            self.job.listed_data().and_then(|data| self.with_session(data, None, |session| session.preview()));
+        let preview = self.with_session(data.into(), None, |session| session.preview());
         self.job.dry_run = dry_run;
         preview
     }
