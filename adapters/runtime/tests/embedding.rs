@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use oarlock_core::layout::{Layout, RowShape};
 use oarlock_formats::MemoryInput;
-use oarlock_runtime::{Data, ErrorKind, Job, OptimizerKind, ParameterServer, Preset, Role, Trainer, block_on};
+use oarlock_runtime::{Data, Dataset, ErrorKind, Job, OptimizerKind, ParameterServer, Preset, Role, Trainer, block_on};
 
 fn log() -> Data {
     let rows = (0..2000).map(|row| format!("{},u{}\n", u8::from(row % 7 < 2), row % 21));
@@ -41,6 +41,13 @@ fn scoring_can_be_stopped() {
     trainer.run_on(log()).unwrap();
     let model = trainer.model().unwrap().stop_when(|| true);
     assert_eq!(model.predict(log(), |_| {}).unwrap_err().kind(), ErrorKind::Stopped);
+}
+
+#[test]
+fn loading_can_be_stopped() {
+    let mut dataset = Dataset::new(job()).stop_when(|| true);
+    dataset.set_file_list(log());
+    assert_eq!(dataset.load_into_memory().unwrap_err().kind(), ErrorKind::Stopped);
 }
 
 #[test]

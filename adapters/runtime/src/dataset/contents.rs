@@ -14,6 +14,9 @@ use crate::machine;
 /// The rows that one task parses and packs.
 pub(super) const SEGMENT_ROWS: usize = 256;
 
+/// Whether the caller wants a load or a shuffle to end.
+pub(super) type Stop = Arc<dyn Fn() -> bool + Send + Sync>;
+
 /// Files, how they are read, and any rows that came of them.
 #[derive(Clone)]
 pub(crate) struct Contents {
@@ -21,6 +24,7 @@ pub(crate) struct Contents {
     pub(crate) options: Options,
     pub(super) threads: usize,
     pub(super) bad_rows_max: u64,
+    pub(super) stop: Stop,
     pub(crate) loaded: Option<Loaded>,
 }
 
@@ -100,6 +104,9 @@ impl Contents {
         let (pool, memory) = (Pool::new(self.threads)?, machine::free_memory());
         let (mut feed, mut bad_rows) = (Feed::new(Arc::new(reader), Dealing::new(SEGMENT_ROWS, 1), 0..1), Vec::new());
         for round in 1u64.. {
+            if (self.stop)() {
+                return Err(error!(Stopped, "stopped before all rows were loaded"));
+            }
             let is_done = feed.load_some(&pool);
             bad_rows.append(&mut feed.take_bad_rows());
             if let Some(row) = bad_rows.get(self.bad_rows_max as usize) {

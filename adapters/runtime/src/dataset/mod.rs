@@ -15,7 +15,7 @@ use oarlock_storage::{Settings, Storage};
 
 pub use self::batches::Batches;
 pub(crate) use self::contents::Contents;
-use self::contents::Loaded;
+use self::contents::{Loaded, Stop};
 use crate::{Data, Job};
 
 /// A list of files and, once they are loaded, their rows.
@@ -41,6 +41,7 @@ pub struct Dataset {
     feed_desc: Option<FeedDesc>,
     rank: usize,
     trainers: usize,
+    stop: Stop,
     loaded: Option<Arc<Contents>>,
     #[cfg(feature = "tcp")]
     links: Option<trainers::Links>,
@@ -57,10 +58,18 @@ impl Dataset {
             feed_desc: None,
             rank: 0,
             trainers: 1,
+            stop: Arc::new(|| false),
             loaded: None,
             #[cfg(feature = "tcp")]
             links: None,
         }
+    }
+
+    /// Once `stop` is true, a load or a shuffle between trainers ends with an error of kind
+    /// [`Stopped`](crate::ErrorKind::Stopped). It is asked on the thread that made the call.
+    #[must_use]
+    pub fn stop_when(self, stop: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { stop: Arc::new(stop), ..self }
     }
 
     /// The settings of later calls.
@@ -198,6 +207,7 @@ impl Dataset {
             options,
             threads: self.job.thread_count(),
             bad_rows_max: self.job.skip_bad_rows.unwrap_or(0),
+            stop: self.stop.clone(),
             loaded: None,
         })
     }

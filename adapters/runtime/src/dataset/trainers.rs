@@ -4,11 +4,12 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures_lite::future::block_on;
+use futures_lite::future::{block_on, or};
 use oarlock_core::client::{Handlers, Peers};
 use oarlock_core::dataset::{Batch, Dealing, Feed, Held, Rows, Schema};
-use oarlock_core::ports::{Mark, Service, Source, Stream};
+use oarlock_core::ports::{Clock, Mark, Service, Source, Stream, sleep_until};
 use oarlock_core::{Result, error};
 use oarlock_cpu::Pool;
 use oarlock_formats::Recipe;
@@ -60,7 +61,13 @@ impl Dataset {
         let clock = Rc::new(SystemClock::default());
         let peers = Peers::new(words.clone(), clock.clone(), addresses, patience).at(Service::Coordinator);
         let meeting = Meeting { peers, rank: self.rank, trainers: self.trainers, minutes: &mut minutes };
-        let contents = block_on(self.deal(meeting, Peers::new(rows.clone(), clock, addresses, patience)))?;
+        let dealt = self.deal(meeting, Peers::new(rows.clone(), clock.clone(), addresses, patience));
+        let contents = block_on(or(dealt, async {
+            while !(self.stop)() {
+                sleep_until(&*clock, clock.now() + Duration::from_millis(50)).await;
+            }
+            Err(error!(Stopped, "stopped before the rows were dealt"))
+        }))?;
         self.loaded = Some(Arc::new(contents));
         self.links =
             Rc::into_inner(words).zip(Rc::into_inner(rows)).map(|(words, rows)| Links { words, rows, minutes });
