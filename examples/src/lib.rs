@@ -1,5 +1,28 @@
 //! What several examples share. The examples themselves are in `src/bin`.
+//!
+//! The firmware compiles `device` and `sensor` too, so they use nothing of `std`.
 
 extern crate alloc;
 
+#[cfg(feature = "serial")]
+pub mod device;
 pub mod sensor;
+
+use oarlock_core::Result;
+use oarlock_core::cluster::Plan;
+use oarlock_core::dataset::Dealing;
+use oarlock_core::model::Record;
+use oarlock_core::program::{Preset, PresetOptions, Program};
+use oarlock_core::store::Config;
+
+/// A coordinator's job: an untrained DeepFM of the sensor's rows, and three epochs in steps of 32 rows.
+pub fn sensor_job() -> Result<(Record, Plan)> {
+    let mut options = PresetOptions::default();
+    (options.dim, options.hidden) = (Some(4), Some(vec![8]));
+    let schema = sensor::schema();
+    let program = Program::new(Preset::DeepFm.graph(&schema, &options)?, &schema)?;
+    let record = Record::new(Config::new(program.layout().clone()), Some(&program), Default::default());
+    let mut plan = Plan::new(Dealing::new(32, 1));
+    plan.epochs = 3;
+    Ok((record, plan))
+}

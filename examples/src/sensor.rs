@@ -1,16 +1,12 @@
-//! A small job for the examples that need no files: will a pump fail, given its load and how much it shakes?
+//! Rows for the examples that need no files: will a pump fail, given its load and how much it shakes?
 
 use alloc::sync::Arc;
 use alloc::vec;
 
 use oarlock_core::Result;
-use oarlock_core::cluster::Plan;
-use oarlock_core::dataset::{Batch, Dealing, DenseSlot, Label, LabelKind, Rows, Schema};
-use oarlock_core::model::Record;
+use oarlock_core::dataset::{Batch, DenseSlot, Label, LabelKind, Rows, Schema};
 use oarlock_core::ports::Backend;
-use oarlock_core::program::{Preset, PresetOptions, Program};
 use oarlock_core::random::{KeyedRng, Purpose};
-use oarlock_core::store::Config;
 use oarlock_core::worker::{Assignment, Equipment};
 
 /// What a reading holds.
@@ -33,18 +29,7 @@ pub fn readings() -> Rows {
     Rows::new(schema(), batch)
 }
 
-/// The coordinator's side: an untrained DeepFM, and three epochs in steps of 32 rows.
-pub fn job() -> Result<(Record, Plan)> {
-    let mut options = PresetOptions::default();
-    (options.dim, options.hidden) = (Some(4), Some(vec![8]));
-    let program = Program::new(Preset::DeepFm.graph(&schema(), &options)?, &schema())?;
-    let record = Record::new(Config::new(program.layout().clone()), Some(&program), Default::default());
-    let mut plan = Plan::new(Dealing::new(32, 1));
-    plan.epochs = 3;
-    Ok((record, plan))
-}
-
-/// The worker's side: its own rows, and the program that the coordinator has sent, compiled.
+/// A worker's own rows, and the program that the coordinator has sent, compiled.
 pub fn equip(assignment: &Assignment<'_>, backend: &dyn Backend) -> Result<Equipment> {
     Ok(Equipment::new(Arc::new(readings()), backend.compile(assignment.program, &Default::default())?))
 }

@@ -9,7 +9,7 @@ use oarlock_core::ports::{Serial, Service};
 use oarlock_core::server::{ServerPorts, serve};
 use oarlock_core::worker::{Assignment, WorkerPorts, work};
 use oarlock_cpu::Cpu;
-use oarlock_examples::sensor;
+use oarlock_examples::{sensor, sensor_job};
 use oarlock_local::LocalNetwork;
 use oarlock_runtime::SystemClock;
 use oarlock_storage::Storage;
@@ -19,7 +19,7 @@ fn main() -> Result<()> {
     let store = Storage::default().store(&std::env::args().nth(1).expect("usage: local_cpu OUT"))?;
     let (network, cpu, clock) = (LocalNetwork::new(), Cpu::new(), Rc::new(SystemClock::default()));
     let endpoint = |service| network.endpoint("here", service);
-    let ((record, plan), topology) = (sensor::job()?, Topology::new(1, 1));
+    let ((record, plan), topology) = (sensor_job()?, Topology::new(1, 1));
 
     let members = endpoint(Some(Service::Coordinator));
     let ports = CoordinatorPorts::new(&members, Rc::new(endpoint(None)), clock.clone(), &*store, 1);

@@ -4,6 +4,8 @@
 mod cluster;
 mod library;
 mod sensor;
+#[cfg(feature = "serial")]
+mod serial;
 
 use std::fmt::Write as _;
 use std::path::Path;

@@ -9,7 +9,7 @@ use tempfile::tempdir;
 use crate::Example;
 
 /// A trainer that has run the job, and the digest of its model.
-fn reference() -> (Trainer<'static>, String) {
+pub(crate) fn reference() -> (Trainer<'static>, String) {
     let job = Job::new().model(Preset::DeepFm).dim(4).hidden([8]).batch_size(32).shuffle(Shuffle::None).epochs(3);
     let mut trainer = Trainer::new(job);
     let report = trainer.run_on(Data::source(Arc::new(sensor::readings()))).unwrap();
