@@ -67,6 +67,7 @@ impl<'c, 'a> Generation<'c, 'a> {
         roster.seats.values_mut().for_each(|seat| seat.active = true);
         (roster.pace.examples, roster.pace.steps) = (live.last.progress.examples, live.last.progress.steps());
         (roster.pace.epoch, roster.pace.recoveries) = (live.last.progress.epochs + 1, live.recoveries);
+        roster.epoch_first_step = live.last.progress.steps;
         roster.running.clear();
         let [servers, workers]: [Vec<String>; 2] = [Role::Server, Role::Worker]
             .map(|role| roster.active(role).map(|(_, seat)| seat.address.clone()).collect());
@@ -168,8 +169,7 @@ impl<'c, 'a> Generation<'c, 'a> {
         loop {
             self.coordinator.listen().await?;
             if let Some(done) = self.coordinator.roster.take_done() {
-                self.coordinator.roster.show_pace();
-                return Ok(done);
+                return self.show_pace().await.map(|()| done);
             }
             if activity == Activity::Loading && self.live.last.progress == self.coordinator.record.last.progress {
                 self.coordinator.check_stop()?;
@@ -180,10 +180,15 @@ impl<'c, 'a> Generation<'c, 'a> {
             }
             if self.coordinator.now() >= shown_at + TICK {
                 shown_at = self.coordinator.now();
-                self.coordinator.roster.pace.keys = self.coordinator.watching(self.client.keys_by_server()).await?;
-                self.coordinator.roster.show_pace();
+                self.show_pace().await?;
             }
         }
+    }
+
+    async fn show_pace(&mut self) -> Result<()> {
+        self.coordinator.roster.pace.keys = self.coordinator.watching(self.client.keys_by_server()).await?;
+        self.coordinator.roster.show_pace();
+        Ok(())
     }
 
     /// Trains until the epoch ends, which it tells, or until a commit is due.

@@ -168,7 +168,8 @@ impl Stretch<'_> {
         }
         (self.examples, self.skipped) = (self.examples + examples, self.skipped + skipped);
         self.reporter.update(|pulse| {
-            (pulse.step, pulse.fraction) = (self.queue.number(), self.queue.feed.progress());
+            pulse.step = self.queue.positions().iter().map(|position| position.step).max().unwrap_or(0);
+            pulse.fraction = self.queue.feed.progress();
             pulse.examples += examples;
             pulse.phases.compute += time;
         });

@@ -11,6 +11,7 @@ use oarlock_core::cluster::{CoordinatorPorts, Member, MemberPorts, Notice, Role,
 use oarlock_core::model::{Directory, Record};
 use oarlock_core::ports::{Backend, Clock, CompileOptions, Serial, Service, Threads};
 use oarlock_core::server::{ServerPorts, serve};
+use oarlock_core::store::Closing;
 use oarlock_core::worker::{Assignment, Equipment, WorkerPorts, work};
 use oarlock_cpu::Cpu;
 
@@ -247,9 +248,17 @@ impl Life {
         let Cluster { world, disk, job, first_record, losses, result, .. } = &*self.cluster;
         let (members, store) = (self.endpoint(Some(Service::Coordinator)), disk.mount(self.host));
         let start = Directory::new(&store).latest().await?.unwrap_or_else(|| first_record.clone());
-        let stop = || self.stop.get();
+        let (stop, shown) = (|| self.stop.get(), Cell::new(0));
         let observer = |notice: Notice<'_>| match notice {
+            Notice::Progress(pace) => {
+                assert!(pace.fraction.is_none_or(f32::is_sign_positive), "{pace:?}");
+                shown.set(pace.steps);
+            }
             Notice::Committed(record, _) => {
+                // A search passes over the data many times for one step, and early stopping keeps an earlier model.
+                if record.config().closing != Closing::Accumulate && job.plan.early_stop.is_none() {
+                    assert!(shown.get() <= record.steps(), "step {} was shown before it was taken", shown.get());
+                }
                 world.note(format_args!("{} commits step {}", self.address, record.steps()))
             }
             Notice::Epoch(epoch) => world.note(format_args!("{} ends epoch {}", self.address, epoch.epoch)),
