@@ -2,14 +2,15 @@
 
 use std::fmt;
 use std::io::Write;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id, Record};
-use tracing::{Event, Level, Metadata, Subscriber};
+use tracing::subscriber::NoSubscriber;
+use tracing::{Dispatch, Event, Level, Metadata, Subscriber};
 
 use super::lock;
 
@@ -48,6 +49,10 @@ pub struct Log {
 impl Log {
     /// A log on standard error. One that is closed is no reason to end a job.
     pub fn new(format: LogFormat) -> Self {
+        // While there is only one subscriber, `tracing` turns an event off for all threads if the first thread to reach
+        // it has none. A job without a log would silence that of a job on another thread.
+        static SECOND: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(NoSubscriber::new()));
+        LazyLock::force(&SECOND);
         // One write for each line, as the members of a cluster may share the file.
         let write = |line: &str| drop(std::io::stderr().write_all(format!("{line}\n").as_bytes()));
         Self { format, write: Box::new(write), bar: None, named: true, member: Mutex::default() }

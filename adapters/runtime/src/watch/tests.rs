@@ -115,6 +115,16 @@ fn json_lines_carry_the_figures_as_numbers() {
 }
 
 #[test]
+fn a_thread_without_a_log_silences_no_other() {
+    let say = || tracing::info!("heard");
+    let lines = logged(LogFormat::Plain, || {
+        std::thread::spawn(say).join().unwrap();
+        say();
+    });
+    assert_eq!(lines, ["heard"]);
+}
+
+#[test]
 fn plain_lines_name_their_member_and_steer_no_terminal() {
     let lines = logged(LogFormat::Plain, || {
         super::Journal::open(&Job::new(), Some((crate::Role::Worker, 3))).handle(Notice::Warning("a\u{1b}[2J\nb"));
