@@ -11,7 +11,8 @@ isolate() {
         trap 'rm -rf "$scratch"' EXIT
         mkdir "$scratch/bin"
         cp "${OARLOCK:-${CARGO_TARGET_DIR:-target}/debug/oarlock}" "$scratch/bin/oarlock"
-        scratch=$scratch root=$PWD PATH=$scratch/bin:$PATH .ci/isolated timeout 900 "$0"
+        export scratch root=$PWD
+        PATH=$scratch/bin:$PATH .ci/isolated timeout 900 "$0"
         exit
     fi
     cd "$scratch"
@@ -55,7 +56,8 @@ has_commit() { (($(oarlock inspect "$1" --json | field steps) > 0)); }
 # matches MODEL WHAT: the model is finished, and is the one that a single process makes of `job`.
 matches() {
     [[ -d alone ]] || oarlock train "${job[@]}" --out alone >alone.log 2>&1
-    local digest=$(oarlock inspect "$1" --json | field digest)
+    local digest
+    digest=$(oarlock inspect "$1" --json | field digest)
     [[ $(oarlock inspect "$1" --json | field finished) == true ]] || fail "$2: the model is not finished"
     [[ $digest == "$(oarlock inspect alone --json | field digest)" ]] || fail "$2: the digest differs"
     echo "ok: $2 gives $digest, as one process does"
