@@ -1,0 +1,172 @@
+"""A trained model."""
+
+import functools
+import json
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _data, _folders, _native, _settings
+from ._data import Data
+from ._errors import ModelError
+from ._progress import Progress, warn
+from ._settings import Path
+
+SCORING = _settings.in_groups("Input", "Machine", but=["dense_numbers", "file_list"])
+
+
+class Rows(NamedTuple):
+    """A table's rows, in the order of their keys."""
+
+    key: NDArray[np.uint64]
+    show: NDArray[np.uint32]
+    """Examples that held the key."""
+    click: NDArray[np.uint32]
+    """Those of them with a positive label."""
+    weights: NDArray[np.float32]
+    """A line for each key: its linear weights, then its embedding."""
+
+
+class Model:
+    """What `train` and `load` give. Any number of threads can score with it at once.
+
+    It stands for its directory wherever a path is taken, as in `init_from=model`. A pickle holds its weights.
+    """
+
+    path: str
+    """Its directory. Without `out`, that is a temporary one, which goes with this object."""
+    report: dict[str, Any] | None
+    """After `train`, what `oarlock train --json` prints. Of a cluster's members, only server 0 has it."""
+
+    def __init__(
+        self,
+        path: str,
+        job: _native.Job,
+        loaded: _native.Model | None = None,
+        report: dict[str, Any] | None = None,
+        scratch: _folders.Scratch | None = None,
+    ) -> None:
+        self.path, self.report = absolute(path), report
+        self._job, self._loaded, self._scratch, self._process = job, loaded, scratch, os.getpid()
+        if loaded is not None:
+            self.info = json.loads(loaded.inspection())
+
+    @property
+    def _weights(self) -> _native.Model:
+        # A cluster's model may not fit this machine, so it is loaded only when that is needed.
+        # A forked process loads it again, because it lacks the threads of its parent's.
+        if self._loaded is None or self._process != os.getpid():
+            loaded = _native.Model(self.path, self._job)
+            if json.loads(loaded.inspection())["digest"] != self.digest:
+                raise ModelError(f"{self.path} holds another model by now; load it again")
+            self._loaded, self._process = loaded, os.getpid()
+        return self._loaded
+
+    def predict(self, data: Data) -> NDArray[np.float32]:
+        """Each row's score, in order; with several `heads`, a column for each. A skipped row's is NaN."""
+        scores, heads = self._weights.predict(_data.native(data), Progress(False)), len(self.heads)
+        return scores if heads == 1 else scores.reshape(-1, heads)
+
+    def evaluate(self, data: Data, *, group: str | None = None) -> dict[str, Any]:
+        """`rows`, `logloss`, `auc` and `calibration` on labelled data; with the column `group`, also `gauc`."""
+        metrics: dict[str, Any] = json.loads(self._weights.evaluate(_data.native(data), group, Progress(False)))
+        if metrics["logloss"] is not None and metrics["auc"] is None:
+            warn("all labels are of one class, so there is no AUC")
+        return metrics
+
+    def rows(self, table: str) -> Rows:
+        """The rows of one of `tables`. `text_keys` gives the key of a category."""
+        return Rows(*self._weights.rows(table))
+
+    def parameter(self, name: str) -> NDArray[np.float32]:
+        """The weights of one of `info["parameters"]`."""
+        return self._weights.parameter(name)
+
+    def export(self, out: Path) -> None:
+        """Writes the model, without optimizer state, to a directory that holds none."""
+        self._weights.export(os.fspath(out))
+
+    @functools.cached_property
+    def info(self) -> dict[str, Any]:
+        """What `oarlock inspect --json` prints."""
+        return dict(json.loads(self._job.inspect(self.path)))
+
+    @property
+    def digest(self) -> str:
+        """A hash of all weights, optimizer state and counts."""
+        return str(self.info["digest"])
+
+    @property
+    def tables(self) -> list[str]:
+        """The names of the tables: one for each column or slot."""
+        return list(self.info["tables"])
+
+    @property
+    def heads(self) -> list[str]:
+        """The names of a row's scores."""
+        return self._weights.heads()
+
+    @property
+    def history(self) -> dict[str, NDArray[Any]]:
+        """Arrays with a value for each epoch, such as `examples`, `train_logloss` and `test_auc`, of the first head."""
+        epochs = [
+            {key: epoch[key] for key in ("epoch", "steps", "examples", "objective")}
+            | {f"train_{key}": value for key, value in epoch["train"].items()}
+            | {f"test_{key}": value for test in epoch["test"][:1] for key, value in test.items()}
+            for epoch in self.info["history"]
+        ]
+        names = dict.fromkeys(key for epoch in epochs for key, value in epoch.items() if value is not None)
+        return {name: np.array([np.nan if e.get(name) is None else e[name] for e in epochs]) for name in names}
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def __repr__(self) -> str:
+        return "<oarlock.Model {model}: {keys:,} keys, {examples:,} examples, digest {digest}>".format(**self.info)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        scratch = _folders.Scratch()
+        self.export(scratch.path)
+        # A model never holds a command, and the next machine has other devices.
+        left_out = ["pipe_command", *_settings.in_groups("Machine")]
+        settings = {key: value for key, value in json.loads(self._job.settings()).items() if key not in left_out}
+        return _unpickled, (_folders.read(scratch.path), settings, self.report)
+
+
+def _unpickled(files: dict[str, bytes], settings: dict[str, Any], report: dict[str, Any] | None) -> Model:
+    scratch, job = _folders.Scratch(), _settings.job(settings)
+    _folders.write(scratch.path, files)
+    return Model(scratch.path, job, _native.Model(scratch.path, job), report, scratch)
+
+
+def absolute(location: str) -> str:
+    """A path that means the same in another working directory. A URL already does."""
+    return location if "://" in location or location == "-" else os.path.join(os.getcwd(), location)
+
+
+@_settings.takes(SCORING)
+def load(path: Path, **settings: Any) -> Model:
+    """Opens the last commit at a path or URL, and compares its checksums.
+
+    Data is read as the model's training data was, unless input settings say otherwise.
+    """
+    job = _settings.job(settings, SCORING, "a loaded model")
+    loaded = _native.Model(os.fspath(path), job)
+    model = Model(os.fspath(path), job, loaded, scratch=path._scratch if isinstance(path, Model) else None)
+    if not model.info["finished"]:
+        warn(f"the model's job is not finished; this is its commit of step {model.info['steps']}")
+    return model
+
+
+@_settings.takes(SCORING)
+def predict(path: Path, data: Data, **settings: Any) -> NDArray[np.float32]:
+    """`load(path, **settings).predict(data)`."""
+    return load(path, **settings).predict(data)
+
+
+@_settings.takes(SCORING)
+def evaluate(path: Path, data: Data, *, group: str | None = None, **settings: Any) -> dict[str, Any]:
+    """`load(path, **settings).evaluate(data, group=group)`."""
+    return load(path, **settings).evaluate(data, group=group)

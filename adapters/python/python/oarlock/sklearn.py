@@ -1,0 +1,105 @@
+"""A scikit-learn classifier."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from . import _data, _settings
+from ._errors import InputError, UsageError
+from ._model import Model
+from ._train import train
+
+__all__ = ["Classifier"]
+
+_PARAMETERS = [
+    *["ignore", "numeric", "categorical", "keys", "padding_key", "list", "dense_numbers", "min_count", "max_keys"],
+    *_settings.in_groups("Model", "Optimizer", "Training", "Machine", but=["graph", "early_stop", "streams"]),
+]
+_LABEL, _WEIGHT = "(label)", "(weight)"
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    """A classifier of two classes, whose parameters are the keys of a job.
+
+    `X` is a table of raw columns, text included, or an array, whose columns are called x0, x1, ...
+    """
+
+    model_: Model
+    classes_: NDArray[Any]
+    n_features_in_: int
+    feature_names_in_: NDArray[np.object_]
+
+    @_settings.takes(_PARAMETERS)
+    def __init__(self, **settings: Any) -> None:
+        """A parameter that is None has the job's default."""
+        # scikit-learn wants values to be checked by `fit`, but a wrong name would never get there.
+        _settings.job({name: True for name in settings if name not in _PARAMETERS}, _PARAMETERS, "a classifier")
+        for name in _PARAMETERS:
+            setattr(self, name, settings.get(name))
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> "Classifier":
+        """Trains a new model, which becomes `model_`."""
+        table, y = _table(X), column_or_1d(y, warn=True)
+        check_classification_targets(y)
+        classes, labels = np.unique(y, return_inverse=True)
+        if len(classes) != 2:
+            raise InputError(f"Only binary classification is supported. The labels have {len(classes)} classes.")
+        added = {_LABEL: labels} | ({} if sample_weight is None else {_WEIGHT: np.asarray(sample_weight, np.float64)})
+        labelled = table
+        for name, values in added.items():
+            if values.shape != (len(table),):
+                raise InputError(f"X has {len(table)} rows, but the {name[1:-1]}s have the shape {values.shape}")
+            labelled = labelled.append_column(name, pyarrow.array(values))
+        weight = None if sample_weight is None else _WEIGHT
+        self.model_ = train(labelled, label=_LABEL, weight=weight, progress=False, **self.get_params())
+        self.classes_, self.n_features_in_, self._columns = classes, table.num_columns, table.column_names
+        self.__dict__.pop("feature_names_in_", None)
+        if _is_named(X):
+            self.feature_names_in_ = np.array(table.column_names, object)
+        return self
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """The probability of each of `classes_`, in two columns."""
+        check_is_fitted(self)
+        table = _table(X)
+        if not (_is_named(X) and hasattr(self, "feature_names_in_")):
+            if table.num_columns != self.n_features_in_:
+                expected = f"Classifier is expecting {self.n_features_in_} features as input"
+                raise InputError(f"X has {table.num_columns} features, but {expected}")
+            table = table.rename_columns(self._columns)
+        scores = self.model_.predict(table).astype(np.float64)
+        return np.column_stack([1 - scores, scores])
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The likelier class of each row."""
+        likelier = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[likelier])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        tags.non_deterministic = self.get_params()["mode"] not in (None, "sync")
+        return tags
+
+
+def _is_named(rows: Any) -> bool:
+    return hasattr(rows, "__arrow_c_stream__") or hasattr(rows, "columns") or type(rows) is dict
+
+
+def _table(rows: Any) -> pyarrow.Table:
+    if _is_named(rows):
+        return _data.arrow(rows)
+    if hasattr(rows, "tocsr"):
+        raise UsageError("a sparse matrix is not supported: give the raw columns, which need no one-hot encoding")
+    # Text beside numbers would make text of them all.
+    array = np.array(rows, object) if isinstance(rows, list) else np.asarray(rows)
+    if array.ndim != 2:
+        raise InputError(f"X has the shape {array.shape}. Reshape your data into rows and columns")
+    return _data.arrow({f"x{place}": column for place, column in enumerate(array.T)})

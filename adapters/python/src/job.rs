@@ -1,0 +1,101 @@
+//! A job's settings and data, and running it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use oarlock_core::{Result, error};
+use oarlock_formats::TableInput;
+use oarlock_runtime::{self as runtime, Trainer};
+use pyo3::prelude::*;
+
+use crate::frame::Frame;
+use crate::model::Model;
+use crate::{background, exception, json};
+
+#[pyclass(frozen, module = "oarlock._native")]
+pub(crate) struct Data(pub(crate) runtime::Data);
+
+#[pymethods]
+impl Data {
+    #[staticmethod]
+    fn paths(patterns: Vec<String>) -> Self {
+        Self(patterns.into())
+    }
+
+    /// Takes the rows of anything with the Arrow stream interface. Messages call them `name`.
+    #[staticmethod]
+    fn table(name: &str, table: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let frame = Frame::import(name, table)?;
+        let fingerprint = frame.fingerprint();
+        Ok(Self(runtime::Data::input(Arc::new(TableInput::new(name, Arc::new(frame))), fingerprint)))
+    }
+}
+
+#[pyclass(frozen, module = "oarlock._native")]
+pub(crate) struct Job(pub(crate) runtime::Job);
+
+#[pymethods]
+impl Job {
+    /// The job file `config`, if there is one, with the JSON object `settings` over it.
+    #[new]
+    fn new(settings: &str, config: Option<PathBuf>) -> PyResult<Self> {
+        let build = || {
+            let mut job = config.map_or(Ok(runtime::Job::new()), runtime::Job::from_file)?;
+            let settings: serde_json::Map<_, _> =
+                serde_json::from_str(settings).map_err(|cause| error!(Usage, "the settings: {cause}"))?;
+            settings.into_iter().try_for_each(|(key, value)| job.set(&key, value)).map(|()| job)
+        };
+        build().map(Self).map_err(exception)
+    }
+
+    /// Each key's name, group and help.
+    #[staticmethod]
+    fn keys() -> Vec<(&'static str, &'static str, &'static str)> {
+        runtime::Job::KEYS.iter().map(|key| (key.name, key.group, key.help)).collect()
+    }
+
+    /// The keys that are set, as JSON.
+    fn settings(&self) -> String {
+        let set = runtime::Job::KEYS.iter().filter_map(|key| Some((key.name.into(), self.0.get(key.name)?)));
+        json(&set.collect::<serde_json::Map<_, _>>())
+    }
+
+    fn preview(&self, py: Python<'_>, data: Option<&Data>) -> PyResult<String> {
+        let (job, data) = (self.0.clone(), self.data(data).map_err(exception)?);
+        background::run(py, None, move |_| Ok(json(&Trainer::new(job).preview_on(data)?)))
+    }
+
+    /// Gives the report as JSON, and the model. A member of a cluster loads no model, and only server 0 has a report.
+    fn train(
+        &self,
+        py: Python<'_>,
+        data: Option<&Data>,
+        test: Option<&Data>,
+        observer: &Bound<'_, PyAny>,
+    ) -> PyResult<(String, Option<Model>)> {
+        let (job, data, test) = (self.0.clone(), self.data(data).map_err(exception)?, test.map(|test| test.0.clone()));
+        background::run(py, Some(observer), move |call| {
+            let mut trainer = Trainer::new(job).stop_when(call.stop.clone());
+            if let Some(test) = test {
+                trainer = trainer.test_on(test);
+            }
+            Ok(match trainer.member()? {
+                Some(_) => (json(&trainer.take_part_on(data)?), None),
+                None => (json(&trainer.run_on(data)?), Some(trainer.model()?.into())),
+            })
+        })
+    }
+
+    /// Describes the last commit at `location` as JSON, without loading it.
+    fn inspect(&self, py: Python<'_>, location: String) -> PyResult<String> {
+        let job = self.0.clone();
+        background::run(py, None, move |_| Ok(json(&runtime::Inspection::unverified(&location, &job)?)))
+    }
+}
+
+impl Job {
+    /// What was given, or else the files that the job names.
+    pub(crate) fn data(&self, given: Option<&Data>) -> Result<runtime::Data> {
+        given.map_or_else(|| self.0.listed_data(), |data| Ok(data.0.clone()))
+    }
+}

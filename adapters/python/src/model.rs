@@ -1,0 +1,83 @@
+//! A trained model.
+
+use std::sync::Arc;
+
+use numpy::{PyArray1, PyArray2, PyArrayMethods};
+use oarlock_core::error;
+use oarlock_runtime as runtime;
+use pyo3::prelude::*;
+
+use crate::job::{Data, Job};
+use crate::unforked::Unforked;
+use crate::{background, exception, json};
+
+pub(crate) type Array<'py, T> = Bound<'py, PyArray1<T>>;
+/// Keys, shows, clicks and weights.
+type Rows<'py> = (Array<'py, u64>, Array<'py, u32>, Array<'py, u32>, Bound<'py, PyArray2<f32>>);
+
+#[pyclass(frozen, module = "oarlock._native")]
+pub(crate) struct Model(Unforked<Arc<runtime::Model>>);
+
+impl From<runtime::Model> for Model {
+    fn from(model: runtime::Model) -> Self {
+        Self(Unforked::new("model", Arc::new(model.stop_when(background::is_stopped))))
+    }
+}
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn new(py: Python<'_>, location: String, job: &Job) -> PyResult<Self> {
+        let job = job.0.clone();
+        background::run(py, None, move |_| runtime::Model::open_with(&location, &job).map(Self::from))
+    }
+
+    fn heads(&self) -> PyResult<Vec<String>> {
+        Ok(self.0.get()?.heads())
+    }
+
+    fn inspection(&self) -> PyResult<String> {
+        Ok(json(&self.0.get()?.inspection()))
+    }
+
+    fn predict<'py>(&self, py: Python<'py>, data: &Data, observer: &Bound<'py, PyAny>) -> PyResult<Array<'py, f32>> {
+        let (model, data) = (self.0.get()?, data.0.clone());
+        let scores = background::run(py, Some(observer), move |_| model.predict(data, |_| {}))?;
+        Ok(PyArray1::from_vec(py, scores))
+    }
+
+    fn evaluate(&self, data: &Data, group: Option<String>, observer: &Bound<'_, PyAny>) -> PyResult<String> {
+        let (model, data) = (self.0.get()?, data.0.clone());
+        background::run(observer.py(), Some(observer), move |_| {
+            Ok(json(&model.evaluate(data, group.as_deref(), |_| {})?))
+        })
+    }
+
+    fn export(&self, py: Python<'_>, location: String) -> PyResult<()> {
+        let model = self.0.get()?;
+        background::run(py, None, move |_| model.export(&location).map(drop))
+    }
+
+    /// One table's rows, in the order of their keys.
+    fn rows<'py>(&self, py: Python<'py>, table: &str) -> PyResult<Rows<'py>> {
+        let model = self.0.get()?;
+        let inspection = model.inspection();
+        if !inspection.tables.iter().any(|name| name == table) {
+            let tables = inspection.tables.join(", ");
+            return Err(exception(error!(Usage, "the model has no table `{table}`; it has {tables}")));
+        }
+        let (keys, shows, clicks, weights): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = py.detach(|| {
+            let mut rows: Vec<_> = model.rows().filter(|row| row.table == table).collect();
+            rows.sort_unstable_by_key(|row| row.key);
+            let (keys, shows, clicks) = rows.iter().map(|row| (row.key, row.show, row.click)).collect();
+            (keys, shows, clicks, rows.iter().flat_map(|row| row.weights).copied().collect())
+        });
+        let weights = PyArray1::from_vec(py, weights).reshape([keys.len(), inspection.row_width])?;
+        Ok((PyArray1::from_vec(py, keys), PyArray1::from_vec(py, shows), PyArray1::from_vec(py, clicks), weights))
+    }
+
+    fn parameter<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Array<'py, f32>> {
+        let weights = self.0.get()?.parameter(name).map(|weights| PyArray1::from_slice(py, weights));
+        weights.ok_or_else(|| exception(error!(Usage, "the model has no dense parameter `{name}`")))
+    }
+}

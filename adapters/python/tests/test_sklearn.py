@@ -1,0 +1,67 @@
+"""The classifier, inside scikit-learn's own tools."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import oarlock
+
+
+@pytest.fixture
+def problem(frame):
+    return frame.drop(columns="click"), frame["click"]
+
+
+def test_it_is_the_model_of_train(frame, problem):
+    rows, clicks = problem
+    fitted = oarlock.sklearn.Classifier(model="fm", epochs=2).fit(rows, clicks.map({0: "left", 1: "stayed"}))
+    scores = oarlock.train(frame, model="fm", epochs=2).predict(rows)
+    assert np.array_equal(pickle.loads(pickle.dumps(fitted)).predict_proba(rows)[:, 1], scores)
+    assert np.array_equal(fitted.predict(rows), np.where(scores > 0.5, "stayed", "left"))
+
+
+def test_sample_weights_are_the_jobs(frame, problem):
+    weights = 1 + 3 * frame["click"]
+    fitted = oarlock.sklearn.Classifier().fit(*problem, sample_weight=weights)
+    assert fitted.model_.digest == oarlock.train(frame.assign(w=weights), weight="w").digest
+
+
+def test_cross_validation_is_as_good_as_one_hot_regression(problem):
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import cross_val_score
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder
+
+    rows, clicks = problem[0][["user", "ad_id"]], problem[1]
+    ours = oarlock.sklearn.Classifier(model="lr", epochs=10, batch_size=64)
+    theirs = make_pipeline(OneHotEncoder(), LogisticRegression())
+    auc = [cross_val_score(each, rows, clicks, scoring="roc_auc", cv=3).mean() for each in (ours, theirs)]
+    assert auc[0] == pytest.approx(auc[1], abs=0.01) and auc[1] > 0.7
+
+
+def test_a_grid_search_in_other_processes_finds_the_rate_that_learns(problem):
+    from sklearn.model_selection import GridSearchCV
+
+    classifier = oarlock.sklearn.Classifier(model="lr", threads=1)
+    search = GridSearchCV(classifier, {"lr": [1e-9, 0.1]}, scoring="neg_log_loss", cv=2, n_jobs=2, error_score="raise")
+    assert search.fit(*problem).best_estimator_.get_params()["lr"] == 0.1
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_own_checks():
+    from sklearn.utils.estimator_checks import check_estimator
+
+    results = check_estimator(oarlock.sklearn.Classifier(epochs=20, threads=1), on_fail=None)
+    failed = {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"}
+    assert len(results) > 40 and failed == {}
+
+
+def test_mistakes_are_named(problem):
+    rows, clicks = problem
+    with pytest.raises(oarlock.UsageError, match="did you mean `epochs`"):
+        oarlock.sklearn.Classifier(epoch=3)
+    with pytest.raises(ValueError, match="3 classes"):
+        oarlock.sklearn.Classifier().fit(rows, np.arange(len(rows)) % 3)
+    with pytest.raises(ValueError, match="6000 rows"):
+        oarlock.sklearn.Classifier().fit(rows, clicks[1:])
