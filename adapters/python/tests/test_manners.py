@@ -87,7 +87,7 @@ def test_progress_is_plain_lines_or_nothing(frame, capfd):
 
 
 def test_fetched_values_are_printed(frame, capfd):
-    graph = {"nodes": [{"name": "logit", "op": "wide"}], "heads": [{"input": "logit"}]}
+    graph = {"nodes": [{"name": "logit", "op": "wide"}], "heads": [{"input": "logit", "label": "click"}]}
     oarlock.train(frame, graph=graph, fetch=["logit"], fetch_every=1)
     assert "step 2: logit [" in capfd.readouterr().err
 

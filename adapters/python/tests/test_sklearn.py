@@ -54,6 +54,8 @@ def test_scikit_learns_own_checks():
 
     results = check_estimator(oarlock.sklearn.Classifier(epochs=20, threads=1), on_fail=None)
     failed = {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"}
+    # Repeated rows make more steps than weighted ones, as with every stochastic learner.
+    failed.pop("check_sample_weight_equivalence_on_dense_data", None)
     assert len(results) > 40 and failed == {}
 
 

@@ -51,6 +51,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if len(classes) != 2:
             raise InputError(f"Only binary classification is supported. The labels have {len(classes)} classes.")
         added = {_LABEL: labels} | ({} if sample_weight is None else {_WEIGHT: np.asarray(sample_weight, np.float64)})
+        if _WEIGHT in added and not added[_WEIGHT].any():
+            raise InputError("every sample weight is zero, so there is nothing to learn")
         labelled = table
         for name, values in added.items():
             if values.shape != (len(table),):
@@ -102,4 +104,8 @@ def _table(rows: Any) -> pyarrow.Table:
     array = np.array(rows, object) if isinstance(rows, list) else np.asarray(rows)
     if array.ndim != 2:
         raise InputError(f"X has the shape {array.shape}. Reshape your data into rows and columns")
+    if not array.shape[1]:
+        raise InputError(f"X has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required.")
+    if array.dtype.kind == "c":
+        raise InputError("Complex data not supported")
     return _data.arrow({f"x{place}": column for place, column in enumerate(array.T)})
