@@ -55,6 +55,8 @@ def test_a_message_with_a_flag_names_its_keyword(frame):
     ("settings", "message"),
     [
         ({"epoch": 2}, "did you mean `epochs`"),
+        ({"learning_rate": 0.1}, "did you mean `lr`"),
+        ({"label": np.ones(3)}, "the name of a column"),
         ({"epochs": 1.5}, "epochs: 1.5 is not a whole number"),
         ({"lr": float("nan")}, "lr: .* not a finite number"),
         ({"model": "xgboost"}, "deepfm"),
@@ -113,6 +115,13 @@ def test_a_graph_with_two_heads_gives_two_columns(frame):
     heads = [{"input": "a", "label": "click"}, {"input": "b", "label": "miss"}]
     scores = oarlock.train(frame, graph={"nodes": nodes, "heads": heads}, epochs=3).predict(frame)
     assert scores.shape == (len(frame), 2) and np.corrcoef(scores.T)[0, 1] < -0.5
+
+
+def test_a_tilde_is_the_home_folder(csv, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    oarlock.train("~/log.csv", out="~/model").export("~/copy")
+    assert len(oarlock.predict("~/copy", "~/log.csv")) == 6000
+    assert sorted(os.listdir()) == ["copy", "log.csv", "model"]
 
 
 def test_a_dry_run_writes_nothing(frame):

@@ -90,6 +90,12 @@ def test_pandas_types_that_arrow_lacks_are_read_as_their_csv(frame):
     assert digest(frame) == digest("odd.csv")
 
 
+def test_a_polars_column_of_nothing_but_nulls_is_read(frame):
+    import polars
+
+    assert digest(polars.from_pandas(frame).with_columns(empty=None), ignore="empty") == digest(frame)
+
+
 def test_a_struct_is_an_error_unless_it_is_ignored(frame):
     nested = frame.assign(extra=[{"a": 1}] * len(frame))
     with pytest.raises(oarlock.InputError, match="`extra` has the type"):

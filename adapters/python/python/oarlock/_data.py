@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from . import _native
+from . import _native, _settings
 from ._errors import InputError, UsageError
 from ._settings import Path
 
@@ -32,7 +32,7 @@ _ADVICE = {
     "Series": "it is one column, or one row: frame.iloc[[0]] is a table",
     "Dataset": "give its files or its table",
     "LazyFrame": "call its collect()",
-    "list": "make a table of rows with pyarrow.Table.from_pylist",
+    "list": "join tables into one, or make one of rows with pyarrow.Table.from_pylist",
     "ndarray": "name its columns in a dict, or use oarlock.sklearn.Classifier",
 }
 
@@ -40,7 +40,7 @@ _ADVICE = {
 def paths(data: Any) -> list[str] | None:
     """The patterns, if `data` is one or several of them."""
     items = data if isinstance(data, list | tuple) else [data]
-    return [os.fspath(item) for item in items] if all(isinstance(item, str | os.PathLike) for item in items) else None
+    return list(map(_settings.path, items)) if all(isinstance(item, str | os.PathLike) for item in items) else None
 
 
 def native(data: Any, name: str = "the table") -> _native.Data:
@@ -50,7 +50,7 @@ def native(data: Any, name: str = "the table") -> _native.Data:
     if hasattr(type(data), "__oarlock_data__"):
         return cast(Parsed, data).__oarlock_data__()
     is_stream = hasattr(data, "__arrow_c_stream__") and not _is_pandas(data) and type(data).__name__ not in _ADVICE
-    return _native.Data.table(name, data if is_stream else arrow(data))
+    return _native.Data.table(name, data if is_stream and not _has_polars_nulls(data) else arrow(data))
 
 
 def arrow(data: Any) -> "pyarrow.Table":
@@ -63,6 +63,8 @@ def arrow(data: Any) -> "pyarrow.Table":
             levels = [level for level in data.index.names if level is not None and level not in data.columns]
             columns = [*data.items(), *((level, data.index.get_level_values(level)) for level in levels)]
             return pyarrow.table([_pandas_column(cells) for _, cells in columns], [str(name) for name, _ in columns])
+        if _has_polars_nulls(data):
+            return data.to_arrow()
         if hasattr(data, "__arrow_c_stream__") and type(data).__name__ not in _ADVICE:
             return pyarrow.RecordBatchReader.from_stream(data).read_all()
         if isinstance(data, Mapping):
@@ -81,6 +83,11 @@ def arrow(data: Any) -> "pyarrow.Table":
 
 def _is_pandas(data: object) -> bool:
     return isinstance(data, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+
+
+def _has_polars_nulls(data: Any) -> bool:
+    """Polars streams a column of the type Null with a buffer, which Arrow's specification forbids."""
+    return isinstance(data, getattr(sys.modules.get("polars"), "DataFrame", ())) and "Null" in str(data.dtypes)
 
 
 def _pandas_column(cells: Any) -> "pyarrow.Array":

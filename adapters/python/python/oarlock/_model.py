@@ -86,7 +86,7 @@ class Model:
 
     def export(self, out: Path) -> None:
         """Writes the model, without optimizer state, to a directory that holds none."""
-        self._weights.export(os.fspath(out))
+        self._weights.export(_settings.path(out))
 
     @functools.cached_property
     def info(self) -> dict[str, Any]:
@@ -153,8 +153,8 @@ def load(path: Path, **settings: Any) -> Model:
     Data is read as the model's training data was, unless input settings say otherwise.
     """
     job = _settings.job(settings, SCORING, "a loaded model")
-    loaded = _native.Model(os.fspath(path), job)
-    model = Model(os.fspath(path), job, loaded, scratch=path._scratch if isinstance(path, Model) else None)
+    loaded = _native.Model(_settings.path(path), job)
+    model = Model(_settings.path(path), job, loaded, scratch=path._scratch if isinstance(path, Model) else None)
     if not model.info["finished"]:
         warn(f"the model's job is not finished; this is its commit of step {model.info['steps']}")
     return model

@@ -18,6 +18,20 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _KEYS = _native.Job.keys()
 ALL = [name for name, _, _ in _KEYS]
+PATHS = ["data", "test", "out", "init_from", "file_list", "feed_desc", "log_dir", "tls", "config"]
+
+# What other libraries call a setting is spelled too differently for the job to suggest it.
+_ELSEWHERE = {
+    "eval_set": "test",
+    "learning_rate": "lr",
+    "max_iter": "epochs",
+    "n_jobs": "threads",
+    "random_state": "seed",
+    "sample_weight": "weight",
+    "target": "label",
+    "verbose": "progress",
+    "y": "label",
+}
 
 
 def in_groups(*groups: str, but: Collection[str] = ()) -> list[str]:
@@ -28,11 +42,20 @@ def in_groups(*groups: str, but: Collection[str] = ()) -> list[str]:
 def job(settings: Mapping[str, Any], only: Collection[str] = ALL, user: str = "") -> _native.Job:
     """None leaves a key unset. A key that is not among `only` would have no effect on `user`, so it is refused."""
     given = {key: _plain(key, value) for key, value in settings.items() if value is not None}
-    for key in given:
+    for key, value in given.items():
+        if key in _ELSEWHERE:
+            raise UsageError(f"`{key}` is no setting; did you mean `{_ELSEWHERE[key]}`?")
+        if key in ("label", "weight") and isinstance(value, list):
+            raise UsageError(f"`{key}` is the name of a column; put its values into the table")
         if key not in only and key in ALL:
             raise UsageError(f"`{key}` is no setting of {user}, which takes {', '.join(only)}")
     config = given.pop("config", None) if only is ALL else None
     return _native.Job(json.dumps(given), config)
+
+
+def path(given: Path) -> str:
+    """Expands `~`, as a shell does for the command line."""
+    return os.path.expanduser(given)
 
 
 def count(name: str, value: Any) -> int:
@@ -47,6 +70,8 @@ def _plain(key: str, value: Any) -> Any:
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
         return None
+    if key in PATHS and isinstance(value, str | os.PathLike):
+        return path(value)
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, os.PathLike):

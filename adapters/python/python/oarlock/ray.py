@@ -26,7 +26,6 @@ from ._settings import Path
 __all__ = ["train"]
 
 _NOT_FOR_RAY = ["coordinator", "role", "rank", "listen", "advertise", "dry_run"]
-_PATHS = ["data", "test", "out", "init_from", "file_list", "feed_desc", "log_dir"]
 _JOIN_SECONDS = 300.0
 _POLL_SECONDS = 0.1
 # How long server 0 gets to tell an error that ended another member.
@@ -67,7 +66,7 @@ def train(
     if "out" not in settings:
         raise UsageError("a cluster needs an --out that all its servers share")
     scoring, settings = _train.for_scoring(settings), {"servers": 1, "workers": 1, "threads": 1} | settings
-    for key in settings.keys() & _PATHS:
+    for key in settings.keys() & _settings.PATHS:
         paths = settings[key]
         settings[key] = absolute(paths) if isinstance(paths, str) else [absolute(path) for path in paths]
     identity = _identity(settings)
