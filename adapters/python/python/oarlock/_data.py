@@ -87,7 +87,8 @@ def _is_pandas(data: object) -> bool:
 
 def _has_polars_nulls(data: Any) -> bool:
     """Polars streams a column of the type Null with a buffer, which Arrow's specification forbids."""
-    return isinstance(data, getattr(sys.modules.get("polars"), "DataFrame", ())) and "Null" in str(data.dtypes)
+    is_polars = isinstance(data, getattr(sys.modules.get("polars"), "DataFrame", ()))
+    return is_polars and "Null" in str(data.dtypes)
 
 
 def _pandas_column(cells: Any) -> "pyarrow.Array":
