@@ -15,7 +15,7 @@ use crate::keyed::KeyedParser;
 use crate::limits::{CHUNK_BYTES_MAX, ROW_KEYS_MAX};
 use crate::table::{Cells, Layout, Sheet, Splitter, is_read};
 use crate::text::{Lines, Run};
-use crate::typed::{Records, Slice, TypedCells};
+use crate::typed::{Block, Records, Slice};
 use crate::{Format, Options, Purpose, Recipe};
 
 /// All that the streams of one reader share.
@@ -225,9 +225,9 @@ impl Chunk for Pieces {
                     }
                 }
                 Piece::Typed(slice, layout) => {
-                    let mut kept = String::new();
+                    let (mut kept, mut cells) = (String::new(), Block::new(&*slice.batch, slice.rows.end, &mut text));
                     for (row, line) in slice.rows.clone().zip(slice.before + 1..) {
-                        let mut cells = TypedCells::new(&*slice.batch, row, &mut text);
+                        cells.go_to(row);
                         for &column in &layout.kept {
                             batch.push_kept(joined(&mut cells, column, &mut kept));
                         }

@@ -1,5 +1,6 @@
 //! An Arrow stream as a typed table. Its buffers are borrowed, never copied.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatchReader;
@@ -115,5 +116,9 @@ impl RecordBatch for Chunk {
 
     fn value(&self, column: usize, row: usize, index: usize) -> Value<'_> {
         self.cells[column].value(self.first + row, index)
+    }
+
+    fn values<'a>(&'a self, column: usize, rows: Range<usize>, into: &mut Vec<Value<'a>>) {
+        self.cells[column].run(self.first + rows.start..self.first + rows.end, into);
     }
 }

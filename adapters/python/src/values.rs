@@ -45,6 +45,11 @@ impl Cells {
         self.values.at(self.span(row).start + index)
     }
 
+    /// Appends the value of each of `rows`, in a column that holds no lists.
+    pub(crate) fn run<'a>(&'a self, rows: Range<usize>, into: &mut Vec<Value<'a>>) {
+        self.values.run(rows, into);
+    }
+
     pub(crate) fn values(&self, row: usize) -> impl Iterator<Item = Value<'_>> {
         self.span(row).map(|at| self.values.at(at))
     }
@@ -67,6 +72,10 @@ fn spans(array: &dyn Array, span: impl Fn(usize) -> Range<usize> + Send + Sync +
 
 trait Values: Send + Sync {
     fn at(&self, at: usize) -> Value<'_>;
+
+    fn run<'a>(&'a self, places: Range<usize>, into: &mut Vec<Value<'a>>) {
+        into.extend(places.map(|at| self.at(at)));
+    }
 }
 
 struct Nullable<Held, Read> {
@@ -76,6 +85,7 @@ struct Nullable<Held, Read> {
 }
 
 impl<Held: Send + Sync, Read: Fn(&Held, usize) -> Value<'_> + Send + Sync> Values for Nullable<Held, Read> {
+    #[inline(always)]
     fn at(&self, at: usize) -> Value<'_> {
         match &self.nulls {
             Some(nulls) if nulls.is_null(at) => Value::Null,

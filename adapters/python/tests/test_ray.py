@@ -27,10 +27,20 @@ def ray():
     import ray
     from ray.cluster_utils import Cluster
 
-    cluster = Cluster()
-    for name in ("first", "second"):
-        node = {"num_cpus": 2, "resources": {name: 4}, "object_store_memory": 200 << 20}
-        cluster.add_node(node_ip_address="127.0.0.1", include_dashboard=False, **node)
+    def start():
+        cluster = Cluster()
+        for name in ("first", "second"):
+            node = {"num_cpus": 2, "resources": {name: 4}, "object_store_memory": 200 << 20}
+            cluster.add_node(node_ip_address="127.0.0.1", include_dashboard=False, **node)
+        return cluster
+
+    try:
+        cluster = start()
+    except Exception as error:
+        # Ray gives a node 30 s, which a busy machine with cold caches can miss.
+        if "timed out during startup" not in str(error):
+            raise
+        cluster = start()
     ray.init(address=cluster.address)
     yield ray
     ray.shutdown()

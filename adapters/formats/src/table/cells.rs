@@ -86,7 +86,7 @@ impl Cells for TextCells<'_> {
 }
 
 #[inline(always)]
-pub(super) fn category_key(cell: &[u8], decimal: Decimal) -> u64 {
+pub(crate) fn category_key(cell: &[u8], decimal: Decimal) -> u64 {
     // The two tables share a bit for each ending that `canonical` might change: `.0`, `00`, `ue`, `se` and the like.
     const fn endings(zero: &[u8], truth: &[u8]) -> [u8; 256] {
         let (mut table, mut at) = ([0; 256], 0);

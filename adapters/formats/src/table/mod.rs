@@ -9,7 +9,7 @@ mod numbers;
 mod split;
 mod survey;
 
-pub(crate) use cells::{Cells, TextCells};
+pub(crate) use cells::{Cells, TextCells, category_key};
 pub(crate) use familiar::{remember_values, unfamiliar_columns};
 pub(crate) use head::{SEPARATORS, Sheet};
 pub(crate) use layout::{Layout, is_read};

@@ -33,18 +33,24 @@ impl Cells for TypedCells<'_> {
 
     #[inline]
     fn number(&mut self, column: usize, decimal: Decimal) -> Result<f32, Fault> {
-        let number = match self.batch.value(column, self.row, 0) {
-            Value::Int(value) => Some(value as f64),
-            Value::F32(value) => in_range(value.into())?,
-            Value::F64(value) => in_range(value)?,
-            value @ Value::Text(_) => cell_number(trimmed(spelled(value, self.text)), decimal)?,
-            value => cell_number(spelled(value, self.text), Decimal::Point)?,
-        };
-        Ok(number.map_or(f32::NAN, |value| value as f32))
+        number(self.batch.value(column, self.row, 0), decimal, self.text)
     }
 }
 
-fn spelled<'a>(value: Value<'a>, text: &'a mut Vec<u8>) -> &'a [u8] {
+#[inline]
+pub(super) fn number(value: Value<'_>, decimal: Decimal, text: &mut Vec<u8>) -> Result<f32, Fault> {
+    let number = match value {
+        Value::Null => None,
+        Value::Int(value) => Some(value as f64),
+        Value::F32(value) => in_range(value.into())?,
+        Value::F64(value) => in_range(value)?,
+        Value::Text(bytes) => cell_number(trimmed(bytes), decimal)?,
+        value => cell_number(spelled(value, text), Decimal::Point)?,
+    };
+    Ok(number.map_or(f32::NAN, |value| value as f32))
+}
+
+pub(super) fn spelled<'a>(value: Value<'a>, text: &'a mut Vec<u8>) -> &'a [u8] {
     const NANOS: i128 = 1_000_000_000;
     text.clear();
     // Writing to a vector cannot fail.

@@ -1,5 +1,6 @@
 //! Tables whose columns have types: Parquet files, and data frames in memory.
 
+mod block;
 mod cells;
 #[cfg(feature = "parquet")]
 mod parquet;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use oarlock_core::Result;
 
+pub(crate) use self::block::Block;
 pub(crate) use self::cells::TypedCells;
 #[cfg(feature = "parquet")]
 pub(crate) use self::parquet::open_parquet;
@@ -40,6 +42,11 @@ pub trait RecordBatch: Send + Sync {
 
     /// One of the [`count`](Self::count) values of a cell.
     fn value(&self, column: usize, row: usize, index: usize) -> Value<'_>;
+
+    /// Appends the value of each of `rows`, in a column that holds no lists.
+    fn values<'a>(&'a self, column: usize, rows: Range<usize>, into: &mut Vec<Value<'a>>) {
+        into.extend(rows.map(|row| self.value(column, row, 0)));
+    }
 }
 
 /// A column of a [`Table`].
