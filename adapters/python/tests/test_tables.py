@@ -31,7 +31,9 @@ def test_every_library_gives_the_same_model(frame, csv):
     import polars
 
     table = pa.Table.from_pandas(frame)
+    frame.to_parquet("log.parquet", row_group_size=777)
     tables = {
+        "parquet": "log.parquet",
         "polars": polars.read_csv(csv),
         "pyarrow": table,
         "one-time stream of small batches": table.to_reader(max_chunksize=333),
