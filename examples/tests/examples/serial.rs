@@ -48,7 +48,7 @@ fn serial_host_ends_when_its_device_is_unplugged() {
 }
 
 /// Runs the host against `device`, with one bit flipped in byte number `damaged`. Gives the model and its recoveries.
-fn host(damaged: Option<usize>, device: fn(PipeReader, PipeWriter)) -> (Model, u64) {
+fn host(damaged: Option<usize>, device: fn(PipeReader, PipeWriter) -> Option<Example>) -> (Model, u64) {
     let folder = tempdir().unwrap();
     let out = folder.path().to_str().unwrap();
     let [(host_in, device_out), (wire_in, host_out), (device_in, mut wire_out)] = [(); 3].map(|()| pipe().unwrap());
@@ -58,26 +58,28 @@ fn host(damaged: Option<usize>, device: fn(PipeReader, PipeWriter)) -> (Model, u
         let mut bytes = BufReader::new(wire_in).bytes().enumerate();
         bytes.try_for_each(|(place, byte)| wire_out.write_all(&[byte? ^ u8::from(Some(place) == damaged)]))
     });
-    device(device_in, device_out);
+    // The host comes first: it gives up on a device that hangs.
+    let device = device(device_in, device_out);
     assert!(host.0.wait().unwrap().success());
+    assert!(device.is_none_or(|mut device| device.0.wait().unwrap().success()));
     let record = block_on(Directory::new(&*Storage::default().store(out).unwrap()).model()).unwrap();
     (Model::open(out).unwrap(), record.recoveries())
 }
 
-fn simulate(reader: PipeReader, writer: PipeWriter) {
+fn simulate(reader: PipeReader, writer: PipeWriter) -> Option<Example> {
     let (line, clock) = (Line::new(Side::Device, device::MESSAGE_BYTES_MAX), Rc::new(SystemClock::default()));
     let (reader, writer) = (FromFutures::new(Unblock::new(reader)), FromFutures::new(Unblock::new(writer)));
     let topology = Topology::new(1, 1);
     let driver = async { Err(line.run(reader, writer, &*clock, topology.peer_timeout).await) };
     block_on(or(device::work(&line, clock.clone(), topology), driver)).unwrap();
+    None
 }
 
-fn emulate(reader: PipeReader, writer: PipeWriter) {
+fn emulate(reader: PipeReader, writer: PipeWriter) -> Option<Example> {
     let image = std::env::var("OARLOCK_TEST_FIRMWARE").expect("OARLOCK_TEST_FIRMWARE names the firmware's image");
     let options = "-M mps2-an386 -display none -monitor none -nic none -semihosting -serial stdio -kernel";
-    let status =
-        Command::new("qemu-system-arm").args(options.split(' ')).arg(image).stdin(reader).stdout(writer).status();
-    assert!(status.unwrap().success());
+    let qemu = Command::new("qemu-system-arm").args(options.split(' ')).arg(image).stdin(reader).stdout(writer).spawn();
+    Some(Example(qemu.unwrap()))
 }
 
 /// The trainer uses this processor's widest instruction set, which rounds differently.
