@@ -86,7 +86,8 @@ pub struct Options {
     pub format: Option<Format>,
     /// The label's column or slot, where it is not called `label` or `click`.
     pub label: Option<String>,
-    /// The labels of a model that has several, or one that is a number.
+    /// The labels of a model that has several, or one that is a number. A first one called `label` stands for the
+    /// job's own, whatever its column is called.
     pub heads: Vec<Label>,
     /// The label values that mean 1. With these given, all others mean 0.
     pub positive: Vec<String>,
@@ -165,13 +166,18 @@ impl Options {
         if let Some((name, _)) = self.list.iter().find(|(_, separator)| separator.is_empty()) {
             return Err(error!(Usage, "--list {name} needs the text between the values, as in `{name}:|`"));
         }
-        let is_head = |label: &String| self.heads.is_empty() || self.heads.iter().any(|head| head.name == *label);
+        let is_head = |label: &str| {
+            self.heads.is_empty() || self.heads.iter().any(|head| [label, OWN_LABEL].contains(&&*head.name))
+        };
         if let Some(label) = self.label.as_ref().filter(|label| !is_head(label)) {
             return Err(error!(Usage, "--label {label} is not among the labels of the model's heads"));
         }
         self.feed_desc.as_ref().map_or(Ok(()), |feed| feed.check_command(self.pipe_command.as_deref()))
     }
 }
+
+/// What a head without a label of its own asks for.
+pub(crate) const OWN_LABEL: &str = "label";
 
 pub(crate) fn is_separator(mark: char) -> bool {
     mark.is_ascii() && !matches!(mark, '"' | '\n' | '\r' | '\0')

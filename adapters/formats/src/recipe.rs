@@ -4,11 +4,11 @@ use oarlock_core::dataset::{DenseSlot, Label, LabelKind, Schema};
 use oarlock_core::{Result, error};
 use serde::{Deserialize, Serialize};
 
-use crate::cause::listed;
+use crate::cause::{Cause, listed};
 use crate::feed::FeedSlot;
 use crate::limits::{COLUMNS_MAX, ROW_KEYS_MAX};
-use crate::names::folded;
-use crate::options::is_separator;
+use crate::names::{Names, folded};
+use crate::options::{OWN_LABEL, is_separator};
 use crate::table::EDGES_MAX;
 use crate::{Format, Options};
 
@@ -102,10 +102,15 @@ impl Recipe {
 
     /// What the options alone say, before any row is read.
     pub(crate) fn draft(format: Format, options: &Options) -> Self {
-        let named = options.label.iter().map(|name| Label::new(name, LabelKind::Binary));
+        let mut labels = options.heads.clone();
+        match (&options.label, labels.first_mut()) {
+            (Some(name), None) => labels.push(Label::new(name, LabelKind::Binary)),
+            (Some(name), Some(first)) if first.name == OWN_LABEL => first.name.clone_from(name),
+            _ => {}
+        }
         Self {
             format,
-            labels: if options.heads.is_empty() { named.collect() } else { options.heads.clone() },
+            labels,
             positive: options.positive.clone(),
             weight: options.weight.clone(),
             features: Vec::new(),
@@ -119,13 +124,34 @@ impl Recipe {
         }
     }
 
+    /// Names the job's own label after one of `columns`, where no option has named it.
+    pub(crate) fn find_label(&mut self, columns: &[String], places: &Names, options: &Options) -> Result<(), Cause> {
+        let is_open = options.label.is_none() && self.columns.is_empty() && self.features.is_empty();
+        match &mut self.labels[..] {
+            [] => self.labels.push(Label::new(&columns[places.default_label()?], LabelKind::Binary)),
+            // Beside other heads, `click` may be one of theirs.
+            [first, others @ ..] if is_open && first.name == OWN_LABEL => {
+                if others.is_empty() || places.find(OWN_LABEL)?.is_none() {
+                    first.name.clone_from(&columns[places.default_label()?]);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
     /// This recipe for files that are written in another way. What a cell means to the model cannot change.
     pub(crate) fn overridden(&self, format: Format, options: &Options) -> Result<Self> {
         let is_slots = |format| matches!(format, Format::Slots | Format::SlotsReversed | Format::Multislot);
         if format != self.format && ![Format::is_table, is_slots].iter().any(|is| is(format) && is(self.format)) {
             return Err(error!(Usage, "the model was trained on {} files and cannot read {format}", self.format));
         }
-        let (mut recipe, given) = (self.clone(), Self::draft(format, options));
+        let (mut recipe, mut given) = (self.clone(), Self::draft(format, options));
+        if let (None, [first, ..], [own, ..]) = (&options.label, &mut given.labels[..], &self.labels[..])
+            && first.name == OWN_LABEL
+        {
+            first.name.clone_from(&own.name);
+        }
         let is_known = |given: &Label| self.labels.iter().any(|label| folded(&label.name) == folded(&given.name));
         if !given.labels.iter().all(is_known) {
             if given.labels.len() != self.labels.len() {

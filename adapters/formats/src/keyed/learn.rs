@@ -88,9 +88,7 @@ impl Sample {
         let places = Names::new(&names, "slot");
         let mut is_taken = vec![false; names.len()];
         if !recipe.format.leads_with_label() {
-            if recipe.labels.is_empty() {
-                recipe.labels.push(Label::new(&names[places.default_label()?], LabelKind::Binary));
-            }
+            recipe.find_label(&names, &places, options)?;
             let labels = recipe.labels.iter_mut().map(|label| (&mut label.name, "the label"));
             for (name, user) in labels.chain(recipe.weight.iter_mut().map(|name| (name, "--weight"))) {
                 let place = places.require(name, user)?;

@@ -233,7 +233,7 @@ fn find_header<'a>(readings: &'a [Reading], recipe: &Recipe, titles_max: usize) 
     let labels = recipe.labels.iter().map(|label| &label.name);
     let mut known: HashSet<_> =
         labels.chain(recipe.features.iter().map(|f| &f.name)).map(|name| folded(name)).collect();
-    if recipe.labels.is_empty() {
+    if recipe.labels.first().is_none_or(|label| label.name == crate::options::OWN_LABEL) {
         known.extend(LABEL_NAMES.map(String::from));
     }
     let mut best = None;

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use memchr::memmem::Finder;
-use oarlock_core::dataset::{Label, LabelKind};
 use oarlock_core::{Result, error};
 
 use super::numbers::{EDGES_MAX, count_kind, learned_kind};
@@ -139,9 +138,7 @@ fn choose_columns(
     }
     let names: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
     let places = Names::new(&names, "column");
-    if recipe.labels.is_empty() {
-        recipe.labels.push(Label::new(&names[places.default_label()?], LabelKind::Binary));
-    }
+    recipe.find_label(&names, &places, options)?;
     let mut is_taken: Vec<_> = names.iter().map(|name| name.is_empty() || is_frame_index(name)).collect();
     if is_taken.contains(&true) {
         notes.push("a column without a name, such as the index of a data frame, is left out".into());
