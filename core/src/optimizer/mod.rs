@@ -36,6 +36,13 @@ pub struct Rule {
     pub method: Method,
     /// The learning rate, before the schedule.
     pub rate: f32,
+    /// Where AdaGrad's sum of squares starts. A gradient far below its root takes less than a full step.
+    pub first_squares: f32,
+    /// Before update number `t`, AdaGrad multiplies a sum that it adds to by `t / (t + fading)`. So it forgets the
+    /// large gradients of the first steps, and in time fades nothing.
+    pub fading: f32,
+    /// The rate rises evenly over this many updates.
+    pub ramp: u32,
 }
 
 /// The rules of a whole model.
@@ -57,9 +64,24 @@ pub struct Optimizer {
 }
 
 impl Rule {
-    /// `method` at `rate`.
+    /// `method` at `rate`, in its textbook form.
     pub fn new(method: Method, rate: f32) -> Self {
-        Self { method, rate }
+        Self { method, rate, first_squares: update::ADAGRAD_START, fading: 0.0, ramp: 0 }
+    }
+
+    /// Tunes AdaGrad for linear weights. A key's first row alone then takes less than a full step.
+    pub fn for_linear_weights(self) -> Self {
+        if self.method == Method::Adagrad { Self { first_squares: 0.25, ..self } } else { self }
+    }
+
+    /// Tunes AdaGrad for embeddings.
+    ///
+    /// The first steps overshoot, the more so the larger or later they are. Unless their gradients fade, common keys
+    /// are left with no rate to learn interactions at. With `beside_linear`, the linear weights also get a head start,
+    /// so that the embeddings do not take over their work.
+    pub fn for_embeddings(self, beside_linear: bool) -> Self {
+        let ramp = if beside_linear { 40 } else { 0 };
+        if self.method == Method::Adagrad { Self { fading: 4.0, ramp, ..self } } else { self }
     }
 
     /// Floats of state for a run of `len` weights of a table row.
@@ -86,9 +108,9 @@ impl Default for Optimizer {
     /// AdaGrad on tables and Adam on dense layers.
     fn default() -> Self {
         Self {
-            embedding: Rule::new(Method::Adagrad, 0.02),
+            embedding: Rule::new(Method::Adagrad, 0.02).for_embeddings(true),
             dense: Rule::new(Method::Adam, 0.001),
-            ..Self::new(Rule::new(Method::Adagrad, 0.05))
+            ..Self::new(Rule::new(Method::Adagrad, 0.05).for_linear_weights())
         }
     }
 }
@@ -105,6 +127,10 @@ impl Optimizer {
             if !(value.is_finite() && value >= 0.0) {
                 return Err(error!(Usage, "{name} is {value}; it must be finite and not negative"));
             }
+        }
+        let is_sound = |rule: &Rule| rule.first_squares.is_normal() && rule.first_squares > 0.0 && rule.fading >= 0.0;
+        if ![self.linear, self.embedding, self.dense].iter().all(is_sound) {
+            return Err(error!(Usage, "AdaGrad's first sum of squares must be above 0, and its fading not negative"));
         }
         self.schedule.check()
     }
@@ -128,7 +154,7 @@ impl Optimizer {
     /// The rules as they stand at step `step` of the schedule, for update number `updates`. Both count from 1.
     pub(crate) fn at(&self, step: u64, updates: u64) -> Updates {
         let scale = self.schedule.scale(step);
-        let update = |rule: Rule| Update::new(rule.method, rule.rate * scale, updates, self.l1, self.l2);
+        let update = |rule: Rule| Update::new(Rule { rate: rule.rate * scale, ..rule }, updates, self.l1, self.l2);
         Updates { linear: update(self.linear), embedding: update(self.embedding), dense: update(self.dense) }
     }
 }

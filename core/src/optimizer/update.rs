@@ -2,13 +2,13 @@
 
 use wide::f32x4;
 
-use super::Method;
+use super::{Method, Rule};
 
 const MOMENTUM: f32 = 0.9;
 const ADAM_DECAYS: [f32; 2] = [0.9, 0.999];
 const ADAM_EPSILON: f32 = 1e-8;
 /// AdaGrad's sum of squares starts here, so that a tiny first gradient does not take a full step.
-const ADAGRAD_START: f32 = 1e-6;
+pub(super) const ADAGRAD_START: f32 = 1e-6;
 const FTRL_BETA: f32 = 1.0;
 /// A decaying state becomes zero below this. Subnormal numbers are a hundred times slower.
 const NEGLIGIBLE: f32 = 1e-30;
@@ -21,15 +21,20 @@ pub(crate) struct Update {
     rate: f32,
     l1: f32,
     l2: f32,
+    first_squares: f32,
+    /// What is left of AdaGrad's sum.
+    kept: f32,
 }
 
 impl Update {
-    pub(super) fn new(method: Method, mut rate: f32, updates: u64, l1: f32, l2: f32) -> Self {
+    pub(super) fn new(rule: Rule, updates: u64, l1: f32, l2: f32) -> Self {
+        let (Rule { method, mut rate, first_squares, fading, ramp }, updates) = (rule, updates.max(1) as f64);
         if method == Method::Adam {
-            let [first, second] = ADAM_DECAYS.map(|decay| 1.0 - libm::pow(decay.into(), updates.max(1) as f64));
+            let [first, second] = ADAM_DECAYS.map(|decay| 1.0 - libm::pow(decay.into(), updates));
             rate *= (libm::sqrt(second) / first) as f32;
         }
-        Self { method, rate, l1, l2 }
+        rate *= (updates / f64::from(ramp)).min(1.0) as f32;
+        Self { method, rate, l1, l2, first_squares, kept: (updates / (updates + f64::from(fading))) as f32 }
     }
 
     pub(super) fn unpenalised(self) -> Self {
@@ -39,23 +44,28 @@ impl Update {
     /// Updates the linear weights or the embedding of a table row.
     #[inline(always)]
     pub(crate) fn row(&self, weights: &mut [f32], state: &mut [f32], gradient: &[f32]) {
-        if self.method != Method::Adagrad {
+        if weights.is_empty() {
+            return;
+        } else if self.method != Method::Adagrad {
             let (first, second) = state.split_at_mut(weights.len().min(state.len()));
             return self.each(weights, [first, second], gradient);
         }
         let Some(squares) = state.first_mut() else { return };
         let gradient = &gradient[..weights.len()];
         let penalised = |w: f32, g: f32| g + self.l2 * w;
-        let mut sums = [0.0; 4];
-        let ((quads, rest), (gradient_quads, gradient_rest)) = (weights.as_chunks::<4>(), gradient.as_chunks::<4>());
-        for (w, g) in quads.iter().zip(gradient_quads) {
-            (0..4).for_each(|i| sums[i] += penalised(w[i], g[i]) * penalised(w[i], g[i]));
-        }
+        let penalised_four = |w: &[f32; 4], g: &[f32; 4]| f32x4::from_array(*g) + f32x4::from_array(*w) * self.l2;
+        let ((quads, rest), (gradient_quads, gradient_rest)) = (weights.as_chunks_mut(), gradient.as_chunks());
+        let fours = quads.iter().zip(gradient_quads).map(|(w, g)| penalised_four(w, g));
+        // Adding to a negative zero changes nothing, so the compiler leaves it out.
+        let sums = fours.fold(f32x4::splat(-0.0), |sums, g| sums + g * g).to_array();
         let mut sum = (sums[0] + sums[2]) + (sums[1] + sums[3]);
         rest.iter().zip(gradient_rest).for_each(|(&w, &g)| sum += penalised(w, g) * penalised(w, g));
-        *squares += sum * (1.0 / weights.len() as f32);
-        let rate = self.rate / f32x4::splat(*squares + ADAGRAD_START).sqrt().to_array()[0];
-        weights.iter_mut().zip(gradient).for_each(|(w, &g)| *w -= rate * penalised(*w, g));
+        *squares = *squares * self.kept + sum * (1.0 / gradient.len() as f32);
+        let rate = self.rate / f32x4::splat(*squares + self.first_squares).sqrt().to_array()[0];
+        for (w, g) in quads.iter_mut().zip(gradient_quads) {
+            *w = (f32x4::from_array(*w) - penalised_four(w, g) * rate).to_array();
+        }
+        rest.iter_mut().zip(gradient_rest).for_each(|(w, &g)| *w -= rate * penalised(*w, g));
         if self.l1 > 0.0 {
             let limit = rate * self.l1;
             weights.iter_mut().for_each(|w| *w -= w.max(-limit).min(limit));
@@ -75,8 +85,8 @@ impl Update {
             }),
             Method::Adagrad => in_fours(weights, state, gradient, |w, [squares], g| {
                 let g = g + l2 * w;
-                *squares += g * g;
-                let rate = rate / (*squares + ADAGRAD_START).sqrt();
+                *squares = *squares * self.kept + g * g;
+                let rate = rate / (*squares + self.first_squares).sqrt();
                 shrink(w - rate * g, rate * l1)
             }),
             Method::Adam => in_fours(weights, state, gradient, |w, [mean, square], g| {
@@ -140,7 +150,8 @@ fn in_fours<const N: usize>(
 /// Whether no value is infinite or NaN. It has no early exit, so it vectorises.
 #[inline(always)]
 pub(crate) fn all_finite(values: &[f32]) -> bool {
-    values.iter().fold(true, |all, value| all & value.is_finite())
+    // Only an exponent of all ones carries into the sign.
+    values.iter().fold(0, |carries, value| carries | ((value.to_bits() & 0x7f80_0000) + 0x0080_0000)) >> 31 == 0
 }
 
 #[cfg(test)]
@@ -197,7 +208,7 @@ mod tests {
             let (mut weights, mut first, mut second) = (start.clone(), vec![0.0; len], vec![0.0; len]);
             for step in 0..steps.len() {
                 let gradient: Vec<f32> = (0..len).map(|index| signed(step, index)).collect();
-                Update::new(method, 0.1, step as u64 + 1, l1, l2).each(&mut weights, [&mut first, &mut second], &gradient);
+                Update::new(Rule::new(method, 0.1), step as u64 + 1, l1, l2).each(&mut weights, [&mut first, &mut second], &gradient);
             }
             for index in 0..len {
                 let gradients = (0..steps.len()).map(|step| signed(step, index).into());
@@ -210,16 +221,30 @@ mod tests {
     #[test]
     fn an_embedding_shares_one_adagrad_sum() {
         let (mut weights, mut state) = ([0.0; 5], [4.0]);
-        Update::new(Method::Adagrad, 0.3, 1, 0.0, 0.0).row(&mut weights, &mut state, &[3.0, 0.0, 0.0, 0.0, -4.0]);
+        Update::new(Rule::new(Method::Adagrad, 0.3), 1, 0.0, 0.0).row(
+            &mut weights,
+            &mut state,
+            &[3.0, 0.0, 0.0, 0.0, -4.0],
+        );
         assert_eq!(state, [9.0]);
         assert!((weights[0] + 0.3).abs() < 1e-6 && (weights[4] - 0.4).abs() < 1e-6 && weights[1] == 0.0);
+    }
+
+    #[test]
+    fn a_tuned_adagrad_fades_its_sum_and_ramps_its_rate() {
+        let rule = Rule { first_squares: 5.0, fading: 2.0, ramp: 12, ..Rule::new(Method::Adagrad, 1.0) };
+        let (update, mut weights, mut sums) = (Update::new(rule, 6, 0.0, 0.0), [[0.0]; 2], [[36.0]; 2]);
+        update.row(&mut weights[0], &mut sums[0], &[2.0]);
+        update.each(&mut weights[1], [&mut sums[1], &mut []], &[2.0]);
+        assert_eq!(sums, [[36.0 * 6.0 / 8.0 + 4.0]; 2]);
+        assert!(weights.iter().all(|[weight]| (weight + 0.5 * 2.0 / 6.0).abs() < 1e-6), "{weights:?}");
     }
 
     #[test]
     fn penalties_never_hide_a_nan() {
         for method in [Method::Sgd, Method::Momentum, Method::Adagrad, Method::Adam, Method::Ftrl] {
             let mut weights = [1.0];
-            Update::new(method, 0.1, 1, 0.5, 0.5).row(&mut weights, &mut [0.0; 2], &[f32::NAN]);
+            Update::new(Rule::new(method, 0.1), 1, 0.5, 0.5).row(&mut weights, &mut [0.0; 2], &[f32::NAN]);
             assert!(!all_finite(&weights), "{method:?}");
         }
     }

@@ -175,6 +175,7 @@ impl Job {
     }
 
     pub(crate) fn config(&self, layout: Layout, dealing: &Dealing) -> Result<Config> {
+        let optimizer = self.rules(dealing.batch_size, layout.row.linear > 0);
         let mut config = Config::new(layout);
         config.mode = match self.mode.unwrap_or_default() {
             ModeKind::Sync => Mode::Sync,
@@ -185,7 +186,7 @@ impl Job {
             ModeKind::Geo => Mode::Geo { steps: self.geo_steps.unwrap_or(100) },
         };
         config.closing = if self.searches() { Closing::Accumulate } else { Closing::Optimize };
-        (config.optimizer, config.lanes, config.seed) = (self.rules(dealing.batch_size), dealing.lanes, dealing.seed);
+        (config.optimizer, config.lanes, config.seed) = (optimizer, dealing.lanes, dealing.seed);
         (config.shards, config.min_count, config.max_keys) =
             (self.shards.unwrap_or(config.shards), self.min_count.unwrap_or(1), self.max_keys);
         config.check().map(|()| config)
@@ -202,7 +203,7 @@ impl Job {
         self.config(layout, &dealing)
     }
 
-    fn rules(&self, batch_size: usize) -> Optimizer {
+    fn rules(&self, batch_size: usize, has_linear: bool) -> Optimizer {
         // The default rates are those of linear weights, embeddings and dense layers.
         let rules = |kind, rate: Option<f64>| {
             let (method, defaults) = match kind {
@@ -224,7 +225,7 @@ impl Job {
         let [.., dense] = rules(self.optimizer.unwrap_or(OptimizerKind::Adam), self.lr);
         let mut optimizer = Optimizer::new(dense);
         (optimizer.linear, optimizer.embedding, optimizer.schedule) =
-            (linear, embedding, self.lr_schedule.unwrap_or_default());
+            (linear.for_linear_weights(), embedding.for_embeddings(has_linear), self.lr_schedule.unwrap_or_default());
         (optimizer.l1, optimizer.l2) = (self.l1.unwrap_or(0.0) as f32, self.l2.unwrap_or(0.0) as f32);
         optimizer
     }
