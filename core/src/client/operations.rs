@@ -294,7 +294,7 @@ impl Client {
 
     /// `Σ u·v`.
     pub async fn dot(&mut self, u: Vector, v: Vector) -> Result<f64> {
-        self.operate(|list| drop(list.utv(u, v))).await
+        self.operate(|list| _ = list.utv(u, v)).await
     }
 
     /// `u = a·u`.

@@ -146,7 +146,8 @@ impl<'a> Attendance<'a> {
                 return Some(Ok(()));
             }
             if error.kind() != ErrorKind::Network {
-                return Some(Err(error.about("server 0, the coordinator")));
+                // A refusal by the peer, such as of another TLS identity, fails the job; the command line is in order.
+                return Some(Err(error!(Protocol, "server 0, the coordinator: {error}")));
             } else if clock.now() >= deadline {
                 let waited = topology.join_timeout.as_secs_f32();
                 return Some(Err(error!(Timeout, "server 0, the coordinator, did not answer in {waited} s: {error}")));

@@ -129,7 +129,10 @@ impl<T: Pod> de::Visitor<'_> for Elements<T> {
     fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Bulk<T>, E> {
         match bytes.len() {
             0 => Ok(Bulk::default()),
-            len if len.is_multiple_of(size_of::<T>()) => Ok(bytemuck::pod_collect_to_vec(bytes).into()),
+            // This compiles to one copy. `pod_collect_to_vec` would first fill the vector with zeros.
+            len if len.is_multiple_of(size_of::<T>()) => {
+                Ok(bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect::<Vec<T>>().into())
+            }
             len => Err(E::invalid_length(len, &self)),
         }
     }

@@ -2,6 +2,8 @@
 
 use alloc::vec::Vec;
 
+use crate::ports::NO_ROW;
+
 const ROW_BITS: u32 = 26;
 const TABLE_BITS: u32 = 14;
 const HASH_BITS: u32 = 64 - ROW_BITS - TABLE_BITS;
@@ -42,8 +44,17 @@ impl Index {
     }
 
     #[inline(always)]
-    pub(super) fn prefetch(&self, tag: Tag) {
-        crate::prefetch(&self.entries, self.home(tag.0));
+    pub(super) fn prefetch(&self, hash: u64) {
+        crate::prefetch(&self.entries, self.home(Tag::new(hash, 0).0));
+    }
+
+    /// A row with this tag among the few entries where it most likely is, or a number past the last row. No
+    /// branch depends on them.
+    #[inline(always)]
+    pub(super) fn guess(&self, tag: Tag) -> u32 {
+        let near = self.entries.get(self.home(tag.0)..).and_then(<[u64]>::first_chunk::<4>).unwrap_or(&[EMPTY; 4]);
+        // An entry with the tag leaves just its row, and any other leaves more.
+        near.iter().fold(NO_ROW.into(), |lowest: u64, entry| lowest.min(entry ^ tag.0)) as u32
     }
 
     /// The first row with this tag that `is_it` accepts.

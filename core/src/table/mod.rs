@@ -6,7 +6,9 @@ mod index;
 mod pull;
 mod push;
 pub(crate) mod rows;
+mod shape;
 mod shard;
+mod spot;
 #[cfg(test)]
 mod tests;
 
@@ -21,7 +23,6 @@ pub(crate) use push::{Action, RowPush, add, compensate_delay};
 pub(crate) use shard::Shard;
 pub use shard::Shrink;
 
-use self::index::Tag;
 use crate::hash::{mix, text_key};
 use crate::layout::RowShape;
 use crate::ports::{Threads, for_each};
@@ -31,8 +32,6 @@ use crate::{Result, error};
 
 /// The most shards in a model.
 pub const SHARDS_MAX: usize = 1 << 16;
-/// Keys whose memory is requested together, before any of it is read.
-const BLOCK: usize = 32;
 /// Fewer keys than this are not worth a thread of their own.
 const TASK_KEYS_MIN: usize = 256;
 
@@ -87,10 +86,6 @@ impl<'a> Keys<'a> {
     fn slice(self, span: Range<usize>) -> Self {
         Self { keys: &self.keys[span.clone()], tables: &self.tables[span] }
     }
-
-    fn blocks(self) -> impl Iterator<Item = Keys<'a>> {
-        self.keys.chunks(BLOCK).zip(self.tables.chunks(BLOCK)).map(|(keys, tables)| Keys { keys, tables })
-    }
 }
 
 /// What all shards of a model share.
@@ -133,12 +128,19 @@ pub(crate) struct Tables {
     pub(crate) first_shard: usize,
     pub(crate) shards: Vec<Shard>,
     merges: Vec<push::Merge>,
+    pulled: pull::Pulled,
 }
 
 impl Tables {
     pub(crate) fn new(rules: Rules, shards: Range<usize>) -> Self {
         let first_shard = shards.start;
-        Self { shards: shards.map(|_| Shard::new(&rules)).collect(), rules, first_shard, merges: Vec::new() }
+        Self {
+            shards: shards.map(|_| Shard::new(&rules)).collect(),
+            rules,
+            first_shard,
+            merges: Vec::new(),
+            pulled: Default::default(),
+        }
     }
 
     pub(crate) fn len(&self) -> u64 {
@@ -147,6 +149,7 @@ impl Tables {
 
     /// Applies `shrink` and the cap on rows, as a new run starts.
     pub(crate) fn shrink(&mut self, shrink: &Shrink, run: u64, threads: &dyn Threads) {
+        self.pulled = Default::default();
         let rules = &self.rules;
         for_each(threads, (self.first_shard..).zip(&mut self.shards), |(number, shard)| {
             if *shrink != Shrink::default() {
@@ -183,42 +186,4 @@ impl Tables {
             Some(start..*end)
         })
     }
-}
-
-/// Where a key is, or would be.
-#[derive(Clone, Copy, Default)]
-struct Spot {
-    hash: u64,
-    /// Counted from the first of the task's shards.
-    shard: u32,
-    /// The first row whose tag matches. It is nearly always the key's.
-    guess: Option<u32>,
-}
-
-/// Finds a block of keys in two passes, so that their cache misses overlap.
-#[inline(always)]
-fn spot(
-    placement: &Placement,
-    first_shard: usize,
-    shards: &[Shard],
-    block: Keys<'_>,
-    spots: &mut [Spot; BLOCK],
-) -> Result<()> {
-    for ((&key, &table), spot) in block.keys.iter().zip(block.tables).zip(spots.iter_mut()) {
-        let hash = placement.hash(table, key);
-        let place = placement.shard_of(hash).wrapping_sub(first_shard);
-        let Some(shard) = shards.get(place) else {
-            return Err(error!(Protocol, "a request holds keys of another server, or keys out of order"));
-        };
-        shard.index.prefetch(Tag::new(hash, table));
-        (spot.hash, spot.shard) = (hash, place as u32);
-    }
-    for (&table, spot) in block.tables.iter().zip(spots) {
-        let shard = &shards[spot.shard as usize];
-        spot.guess = shard.index.find(Tag::new(spot.hash, table), |_| true);
-        if let Some(row) = spot.guess {
-            shard.rows.prefetch(row);
-        }
-    }
-    Ok(())
 }

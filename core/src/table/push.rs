@@ -3,11 +3,13 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use super::index::Tag;
-use super::pull::copy_short;
-use super::rows::{CLICK, LAST_SEEN, SHOW, floats_mut, key_of};
-use super::{BLOCK, Keys, Rules, Shard, Spot, Tables, spot};
-use crate::optimizer::{Updates, all_finite};
+use wide::f32x4;
+
+use super::rows::{CLICK, LAST_SEEN, SHOW, floats_mut};
+use super::shape::{Shape, with_shape};
+use super::spot::{AHEAD, Shards, Spot, misplaced};
+use super::{Keys, Rules, Shard, Tables};
+use crate::optimizer::Updates;
 use crate::ports::{Threads, try_for_each};
 use crate::segment::calc_split_array_interval;
 use crate::{Result, error};
@@ -39,9 +41,12 @@ pub(crate) enum Action {
 /// One task's sums of a step. They are kept for their buffers.
 #[derive(Debug, Default)]
 pub(super) struct Merge {
-    /// Shard and row.
-    rows: Vec<(u32, u32)>,
+    /// Each sum's row, and its shard among the task's.
+    rows: Vec<Spot>,
+    /// All zeros between steps.
     sums: Vec<f32>,
+    /// For a push whose pull is not remembered.
+    spots: Vec<Spot>,
 }
 
 impl RowPush<'_> {
@@ -71,9 +76,10 @@ impl Tables {
         }
         let tasks = self.tasks(keys, threads);
         let mut shares: Vec<Vec<_>> = (0..tasks).map(|_| Vec::with_capacity(pushes.len())).collect();
-        for push in pushes {
+        let found: Vec<_> = pushes.iter().map(|push| self.pulled.take(push.keys)).collect();
+        for (push, rows) in pushes.iter().zip(&found) {
             for (share, span) in shares.iter_mut().zip(self.spans(push.keys, tasks)) {
-                share.push(push.slice(span, self.rules.row.width()));
+                share.push((push.slice(span.clone(), self.rules.row.width()), rows.get(span).unwrap_or_default()));
             }
         }
         self.merges.resize_with(tasks.max(self.merges.len()), Merge::default);
@@ -82,128 +88,185 @@ impl Tables {
         let writers = self.merges.iter_mut().enumerate().map(|(task, merge)| {
             let range = calc_split_array_interval(total, task, tasks);
             let shards = rest.split_off_mut(..range.len()).unwrap_or_default();
-            Writer { rules, first_shard: self.first_shard + range.start, shards, merge, step }
+            (Writer { rules, first_shard: self.first_shard, skipped: range.start, shards, step }, merge)
         });
-        try_for_each(threads, shares.into_iter().zip(writers), |(share, writer)| writer.run(&share, action))
+        let result = try_for_each(threads, shares.into_iter().zip(writers), |(share, (writer, merge))| {
+            writer.run(&share, action, merge)
+        });
+        found.into_iter().for_each(|rows| self.pulled.give_back(rows));
+        result
     }
 }
 
 /// One task's range of shards.
 struct Writer<'a> {
     rules: &'a Rules,
+    /// The number of the server's first shard, and how many of its shards come before the task's.
     first_shard: usize,
+    skipped: usize,
     shards: &'a mut [Shard],
-    merge: &'a mut Merge,
     step: u32,
 }
 
 impl Writer<'_> {
-    fn run(mut self, pushes: &[RowPush<'_>], action: Action) -> Result<()> {
-        let width = self.rules.row.width();
-        self.merge.rows.clear();
-        let room = pushes.iter().map(|push| push.values.len()).sum();
-        if self.merge.sums.len() < room {
-            self.merge.sums.resize(room, 0.0);
-        }
-        let taken = pushes.iter().try_for_each(|push| self.take(push, action, width));
-        // Even after an error, so that no row keeps its mark.
-        let finite = match action {
-            Action::Optimize(updates, _) => self.update(&updates, width),
-            _ => true,
+    /// Each push comes with the rows that its pull found, or with none.
+    fn run(mut self, pushes: &[(RowPush<'_>, &[Spot])], action: Action, merge: &mut Merge) -> Result<()> {
+        let result = match action {
+            Action::Optimize(updates, lambda) => {
+                let keys = pushes.iter().map(|(push, _)| push.keys.keys.len()).sum::<usize>();
+                merge.rows.resize(merge.rows.len().max(keys), Spot::default());
+                merge.sums.resize(merge.sums.len().max(keys * self.rules.row.width().max(1)), 0.0);
+                let mut merged = 0;
+                let summed = pushes.iter().try_for_each(|(push, known)| {
+                    let spots = self.spots(push.keys, known, &mut merge.spots)?;
+                    self.sum(push, spots, lambda, (&mut merge.rows, &mut merge.sums, &mut merged))
+                });
+                // Even after an error, so that no row keeps its mark.
+                summed.and(self.update(&merge.rows[..merged], &mut merge.sums, &updates))
+            }
+            Action::Add(column) | Action::Set(column) => pushes.iter().try_for_each(|(push, known)| {
+                let spots = self.spots(push.keys, known, &mut merge.spots)?;
+                self.write(push, spots, column, matches!(action, Action::Set(_)))
+            }),
         };
         if self.rules.max_keys.is_some() || self.rules.min_count > 1 {
-            for (number, shard) in (self.first_shard..).zip(self.shards) {
+            for (number, shard) in (self.first_shard + self.skipped..).zip(self.shards) {
                 shard.bound(self.rules, self.rules.cap(number), self.step.into());
             }
         }
-        taken.and(if finite { Ok(()) } else { Err(error!(Diverged, "a weight of a table row is no longer finite")) })
+        result
     }
 
-    #[inline(always)]
-    fn take(&mut self, push: &RowPush<'_>, action: Action, width: usize) -> Result<()> {
-        let mut spots = [Spot::default(); BLOCK];
-        let mut places = 0..;
-        for block in push.keys.blocks() {
-            spot(&self.rules.placement, self.first_shard, self.shards, block, &mut spots)?;
-            for (((&key, &table), spot), place) in block.keys.iter().zip(block.tables).zip(&spots).zip(&mut places) {
-                let shard = &mut self.shards[spot.shard as usize];
-                let counts = push.counts.get(place).copied().unwrap_or_default();
-                let guess = spot.guess.filter(|&guess| key_of(shard.rows.get(guess)) == key);
-                let row = match guess.or_else(|| shard.find(Tag::new(spot.hash, table), key)) {
-                    Some(row) => row,
-                    None => {
-                        // Setting a row is a wish to have it, whatever its count.
-                        let shown = if matches!(action, Action::Set(_)) { [u32::MAX, 0] } else { counts };
-                        let Some(row) = shard.admit(self.rules, spot.hash, table, key, shown)? else { continue };
-                        row
+    fn spots<'s>(&self, keys: Keys<'_>, known: &'s [Spot], room: &'s mut Vec<Spot>) -> Result<&'s [Spot]> {
+        if known.len() == keys.keys.len() {
+            return Ok(known);
+        }
+        room.resize(keys.keys.len(), Spot::default());
+        let (placement, first, skipped) = (&self.rules.placement, self.first_shard, self.skipped);
+        Shards { placement, first, skipped, shards: self.shards }.spot(keys, room).map(|()| &room[..])
+    }
+
+    /// Adds a push's gradients to the sums of their rows. `merged` counts the sums that are in use.
+    #[inline(never)]
+    fn sum(
+        &mut self,
+        push: &RowPush<'_>,
+        spots: &[Spot],
+        lambda: f32,
+        (rows, sums, merged): (&mut [Spot], &mut [f32], &mut usize),
+    ) -> Result<()> {
+        let (mut next, RowPush { values, base, .. }) = (*merged, *push);
+        let result = with_shape!(self.rules, |shape| self.for_each_row(
+            push,
+            spots,
+            shape,
+            false,
+            #[inline(always)]
+            |place, shard, spot, counts| {
+                let (words, width) = (shard.rows.at_mut(spot.guess, shape.spacing), shape.width());
+                count(words, counts);
+                // Whether a row is met for the first time is a coin's toss, so nothing here branches on it.
+                let is_first = words[LAST_SEEN] & MERGING == 0;
+                let at = core::hint::select_unpredictable(is_first, next as u32, words[LAST_SEEN] & !MERGING);
+                words[LAST_SEEN] = MERGING | at;
+                rows[next] = spot;
+                next += usize::from(is_first);
+                if !values.is_empty() {
+                    let (sum, gradient) =
+                        (&mut sums[at as usize * width..][..width], &values[place * width..][..width]);
+                    add(sum, gradient);
+                    if !base.is_empty() {
+                        compensate_delay(sum, gradient, floats_mut(words), &base[place * width..], lambda);
                     }
-                };
-                let words = shard.rows.get_mut(row);
-                words[SHOW] = words[SHOW].saturating_add(counts[0]);
-                words[CLICK] = words[CLICK].saturating_add(counts[1]);
-                let floats = place * width..(place + 1) * width;
-                match (action, push.values.get(floats.clone())) {
-                    (Action::Optimize(_, lambda), Some(gradient)) => {
-                        let sum = if words[LAST_SEEN] & MERGING == 0 {
-                            words[LAST_SEEN] = MERGING | self.merge.rows.len() as u32;
-                            let sum = &mut self.merge.sums[self.merge.rows.len() * width..][..width];
-                            self.merge.rows.push((spot.shard, row));
-                            copy_short(sum, gradient);
-                            sum
-                        } else {
-                            let sum = &mut self.merge.sums[(words[LAST_SEEN] & !MERGING) as usize * width..][..width];
-                            add(sum, gradient);
-                            sum
-                        };
-                        if let Some(base) = push.base.get(floats) {
-                            compensate_delay(sum, gradient, floats_mut(words), base, lambda);
-                        }
-                    }
-                    (Action::Add(column) | Action::Set(column), Some(values)) => {
-                        words[LAST_SEEN] = self.step;
-                        let into = match column {
-                            None => &mut floats_mut(words)[..width],
-                            Some(column) => &mut shard.column_mut(column, width)[row as usize * width..][..width],
-                        };
-                        if matches!(action, Action::Add(_)) { add(into, values) } else { copy_short(into, values) }
-                    }
-                    (_, None) if words[LAST_SEEN] & MERGING == 0 => words[LAST_SEEN] = self.step,
-                    (_, None) => {}
                 }
+            },
+        ));
+        *merged = next;
+        result
+    }
+
+    /// Updates each row by its sum, which goes back to zero.
+    #[inline(never)]
+    fn update(&mut self, rows: &[Spot], sums: &mut [f32], updates: &Updates) -> Result<()> {
+        let (mut finite, shards, step) = (true, &mut *self.shards, self.step);
+        with_shape!(self.rules, |shape| {
+            for (spot, sum) in rows.iter().zip(sums.chunks_exact_mut(shape.width().max(1))) {
+                let words = shards[spot.shard as usize].rows.at_mut(spot.guess, shape.spacing);
+                words[LAST_SEEN] = step;
+                finite &= shape.update(updates, floats_mut(words), sum);
+                sum.fill(0.0);
             }
+        });
+        if finite { Ok(()) } else { Err(error!(Diverged, "a weight of a table row is no longer finite")) }
+    }
+
+    /// Adds the values to a column or the weights, or with `replace` sets them.
+    fn write(&mut self, push: &RowPush<'_>, spots: &[Spot], column: Option<usize>, replace: bool) -> Result<()> {
+        let (width, step) = (self.rules.row.width(), self.step);
+        self.for_each_row(push, spots, self.rules.shape(), replace, |place, shard, Spot { guess: row, .. }, counts| {
+            count(shard.rows.get_mut(row), counts);
+            shard.rows.get_mut(row)[LAST_SEEN] = step;
+            let Some(values) = push.values.get(place * width..(place + 1) * width) else { return };
+            let into = match column {
+                None => &mut floats_mut(shard.rows.get_mut(row))[..width],
+                Some(column) => &mut shard.column_mut(column, width)[row as usize * width..][..width],
+            };
+            if replace { into.copy_from_slice(values) } else { add(into, values) }
+        })
+    }
+
+    /// Calls `visit` for each key that has a row or is admitted to one, with its place, its shard, its row among the
+    /// task's shards, and its shows and clicks. With `admit_all`, no key waits.
+    #[inline(always)]
+    fn for_each_row(
+        &mut self,
+        push: &RowPush<'_>,
+        spots: &[Spot],
+        shape: Shape,
+        admit_all: bool,
+        mut visit: impl FnMut(usize, &mut Shard, Spot, [u32; 2]),
+    ) -> Result<()> {
+        let (shards, skipped) = (&mut *self.shards, self.skipped as u32);
+        let ask = |shards: &[Shard], spot: &Spot| {
+            if let Some(shard) = shards.get(spot.shard.wrapping_sub(skipped) as usize) {
+                shard.rows.prefetch(spot.guess, shape.spacing);
+            }
+        };
+        spots.iter().take(AHEAD).for_each(|spot| ask(shards, spot));
+        for (place, (&key, spot)) in push.keys.keys.iter().zip(spots).enumerate() {
+            if let Some(later) = spots.get(place + AHEAD) {
+                ask(shards, later);
+            }
+            let (number, mut row) = (spot.shard.wrapping_sub(skipped), spot.guess);
+            let shard = shards.get_mut(number as usize).ok_or_else(misplaced)?;
+            let [shows, clicks] = push.counts.get(place).copied().unwrap_or_default();
+            if !shard.rows.confirms(row, key, shape.spacing) {
+                let counts = if admit_all { [u32::MAX, 0] } else { [shows, clicks] };
+                let Some(found) = shard.find_or_admit(self.rules, push.keys.tables[place], key, counts)? else {
+                    continue;
+                };
+                row = found;
+            }
+            visit(place, shard, Spot { shard: number, guess: row }, [shows, clicks]);
         }
         Ok(())
-    }
-
-    /// Whether all new weights are finite.
-    #[inline(always)]
-    fn update(&mut self, updates: &Updates, width: usize) -> bool {
-        let mut finite = true;
-        for (&(shard, row), sum) in self.merge.rows.iter().zip(self.merge.sums.chunks_exact(width.max(1))) {
-            let words = self.shards[shard as usize].rows.get_mut(row);
-            words[LAST_SEEN] = self.step;
-            finite &= self.rules.update_row(updates, floats_mut(words), sum);
-        }
-        finite
-    }
-}
-
-impl Rules {
-    /// Updates a row's weights and state, and tells whether the weights are still finite.
-    #[inline(always)]
-    pub(crate) fn update_row(&self, updates: &Updates, floats: &mut [f32], gradient: &[f32]) -> bool {
-        let (weights, state) = floats.split_at_mut(self.row.width());
-        let (linear, embedding) = weights.split_at_mut(self.row.linear);
-        let (linear_state, embedding_state) = state.split_at_mut(self.state[0]);
-        updates.linear.row(linear, linear_state, &gradient[..self.row.linear]);
-        updates.embedding.row(embedding, embedding_state, &gradient[self.row.linear..]);
-        all_finite(weights)
     }
 }
 
 #[inline(always)]
+fn count(words: &mut [u32], [shows, clicks]: [u32; 2]) {
+    [words[SHOW], words[CLICK]] = [words[SHOW].saturating_add(shows), words[CLICK].saturating_add(clicks)];
+}
+
+/// In fours, because the compiler does not vectorise a row's few floats by itself.
+#[inline(always)]
 pub(crate) fn add(into: &mut [f32], values: &[f32]) {
-    into.iter_mut().zip(values).for_each(|(into, value)| *into += value);
+    let len = into.len().min(values.len());
+    let ((quads, rest), (value_quads, value_rest)) = (into[..len].as_chunks_mut(), values[..len].as_chunks());
+    for (into, values) in quads.iter_mut().zip(value_quads) {
+        *into = (f32x4::from_array(*into) + f32x4::from_array(*values)).to_array();
+    }
+    rest.iter_mut().zip(value_rest).for_each(|(into, value)| *into += value);
 }
 
 /// DC-ASGD: adds `λ g² (w - base)`, an estimate of how the gradient changed while it was on its way.

@@ -12,18 +12,38 @@ pub(crate) const SHOW: usize = 2;
 pub(crate) const CLICK: usize = 3;
 pub(crate) const LAST_SEEN: usize = 4;
 
-/// Rows of `stride` words. A chunk starts on a cache line, so a row of 64 bytes lies in one.
+/// How rows of `stride` words fill chunks.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Spacing {
+    stride: usize,
+    chunk_bits: u32,
+}
+
+impl Spacing {
+    pub(super) const fn new(stride: usize) -> Self {
+        let rows = CHUNK_BYTES / (4 * stride);
+        Self { stride, chunk_bits: if rows == 0 { 0 } else { rows.ilog2() } }
+    }
+
+    #[inline(always)]
+    fn place(self, row: u32) -> (usize, usize) {
+        ((row >> self.chunk_bits) as usize, (row as usize & ((1 << self.chunk_bits) - 1)) * self.stride)
+    }
+}
+
+/// A chunk starts on a cache line, so a row of 64 bytes lies in one.
+///
+/// The methods that take a `spacing` take the rows' own, from a caller that may know it as a constant.
 #[derive(Clone, Debug)]
 pub(crate) struct Rows {
     chunks: Vec<Box<[u32x16]>>,
-    stride: usize,
-    chunk_bits: u32,
+    spacing: Spacing,
     len: usize,
 }
 
 impl Rows {
-    pub(super) fn new(stride: usize) -> Self {
-        Self { chunks: Vec::new(), stride, chunk_bits: (CHUNK_BYTES / (4 * stride)).max(1).ilog2(), len: 0 }
+    pub(super) fn new(spacing: Spacing) -> Self {
+        Self { chunks: Vec::new(), spacing, len: 0 }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -31,28 +51,43 @@ impl Rows {
     }
 
     #[inline(always)]
-    fn place(&self, row: u32) -> (usize, usize) {
-        ((row >> self.chunk_bits) as usize, (row as usize & ((1 << self.chunk_bits) - 1)) * self.stride)
-    }
-
-    #[inline(always)]
     pub(crate) fn get(&self, row: u32) -> &[u32] {
-        let (chunk, start) = self.place(row);
-        &bytemuck::cast_slice(&self.chunks[chunk])[start..start + self.stride]
+        self.at(row, self.spacing)
     }
 
     #[inline(always)]
     pub(crate) fn get_mut(&mut self, row: u32) -> &mut [u32] {
-        let (chunk, start) = self.place(row);
-        &mut bytemuck::cast_slice_mut(&mut self.chunks[chunk])[start..start + self.stride]
+        self.at_mut(row, self.spacing)
     }
 
     #[inline(always)]
-    pub(super) fn prefetch(&self, row: u32) {
-        let (chunk, start) = self.place(row);
-        let words: &[u32] = bytemuck::cast_slice(&self.chunks[chunk]);
-        crate::prefetch(words, start);
-        crate::prefetch(words, start + self.stride.min(32) - 1);
+    pub(super) fn at(&self, row: u32, spacing: Spacing) -> &[u32] {
+        let (chunk, start) = spacing.place(row);
+        &bytemuck::cast_slice(&self.chunks[chunk])[start..][..spacing.stride]
+    }
+
+    #[inline(always)]
+    pub(super) fn at_mut(&mut self, row: u32, spacing: Spacing) -> &mut [u32] {
+        let (chunk, start) = spacing.place(row);
+        &mut bytemuck::cast_slice_mut(&mut self.chunks[chunk])[start..][..spacing.stride]
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch(&self, row: u32, spacing: Spacing) {
+        let (chunk, start) = spacing.place(row);
+        if let Some(chunk) = self.chunks.get(chunk) {
+            let words: &[u32] = bytemuck::cast_slice(chunk);
+            crate::prefetch(words, start);
+            if spacing.stride != 16 {
+                crate::prefetch(words, start + spacing.stride.min(32) - 1);
+            }
+        }
+    }
+
+    /// Whether `guess` names a row with this key.
+    #[inline(always)]
+    pub(super) fn confirms(&self, guess: u32, key: u64, spacing: Spacing) -> bool {
+        (guess as usize) < self.len && key_of(self.at(guess, spacing)) == key
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &[u32]> {
@@ -62,8 +97,9 @@ impl Rows {
     /// Appends a row of zeros with this key, and gives its number.
     #[inline]
     pub(super) fn push(&mut self, key: u64) -> u32 {
-        if self.len == self.chunks.len() << self.chunk_bits {
-            let lines = (self.stride << self.chunk_bits).div_ceil(16);
+        let Spacing { stride, chunk_bits } = self.spacing;
+        if self.len == self.chunks.len() << chunk_bits {
+            let lines = (stride << chunk_bits).div_ceil(16);
             self.chunks.push(alloc::vec![u32x16::default(); lines].into());
         }
         let row = self.len as u32;
@@ -74,7 +110,7 @@ impl Rows {
 
     /// Keeps the rows that `keep` marks, in their order.
     pub(super) fn retain(&mut self, keep: &[bool]) {
-        let mut moved = alloc::vec![0; self.stride];
+        let mut moved = alloc::vec![0; self.spacing.stride];
         let mut len = 0;
         for (row, &kept) in (0..).zip(keep) {
             moved.copy_from_slice(self.get(row));
@@ -85,7 +121,7 @@ impl Rows {
             }
         }
         self.len = len as usize;
-        self.chunks.truncate(self.len.div_ceil(1 << self.chunk_bits));
+        self.chunks.truncate(self.len.div_ceil(1 << self.spacing.chunk_bits));
     }
 }
 

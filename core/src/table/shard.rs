@@ -38,13 +38,12 @@ pub(crate) struct Shard {
 
 impl Shard {
     pub(crate) fn new(rules: &Rules) -> Self {
-        let rows = Rows::new(HEAD_WORDS + rules.row.width() + rules.state_width());
+        let rows = Rows::new(rules.shape().spacing);
         Self { index: Index::default(), rows, waiting: Waiting::default(), columns: Vec::new() }
     }
 
-    #[inline(always)]
-    pub(super) fn find(&self, tag: Tag, key: u64) -> Option<u32> {
-        self.index.find(tag, |row| key_of(self.rows.get(row)) == key)
+    pub(super) fn find(&self, hash: u64, table: u16, key: u64) -> Option<u32> {
+        self.index.find(Tag::new(hash, table), |row| key_of(self.rows.get(row)) == key)
     }
 
     /// Adds a row of zeros for a key that has none.
@@ -58,16 +57,19 @@ impl Shard {
         Ok(row)
     }
 
-    /// Gives a key that has no row its first one, unless it has to wait for more shows.
-    #[inline]
-    pub(super) fn admit(
+    /// The row of a key. One that has none gets its first, unless it has to wait for more shows.
+    #[inline(never)]
+    pub(super) fn find_or_admit(
         &mut self,
         rules: &Rules,
-        hash: u64,
         table: u16,
         key: u64,
         counts: [u32; 2],
     ) -> Result<Option<u32>> {
+        let hash = rules.placement.hash(table, key);
+        if let Some(row) = self.find(hash, table, key) {
+            return Ok(Some(row));
+        }
         let earlier = match rules.min_count {
             0 | 1 => [0, 0],
             min_count => match self.waiting.admit(hash, counts, min_count) {

@@ -8,6 +8,7 @@ use super::queue::Prepared;
 use crate::client::Pulled;
 use crate::cluster::Fetched;
 use crate::layout::Role;
+use crate::metrics::Running;
 use crate::ports::{Executor, LaneOutput, LaneWork, Pass, Threads, for_each};
 use crate::program::Program;
 use crate::protocol::{DensePush, LanePush, Recycler};
@@ -20,6 +21,7 @@ struct Lane {
     output: LaneOutput,
     row_buffers: Recycler<f32>,
     dense_buffers: Recycler<f32>,
+    running: Option<Running>,
 }
 
 pub(super) struct Compute {
@@ -100,13 +102,21 @@ impl Compute {
 
     /// Calls `count` with the score, label and weight of each row of the last run, for one head.
     pub(super) fn scores(&self, lanes: &[&Prepared], head: usize, mut count: impl FnMut(f32, f32, f32)) {
-        let (heads, label) = (self.program.heads().len(), self.program.heads()[head].label());
-        for (prepared, lane) in lanes.iter().zip(&self.lanes) {
-            let batch = &prepared.micro.batch;
-            for (row, scores) in lane.output.scores.chunks_exact(heads).enumerate() {
-                count(scores[head], batch.row_labels(row)[label], batch.weight(row).unwrap_or(0.0));
-            }
-        }
+        lanes
+            .iter()
+            .zip(&self.lanes)
+            .for_each(|(prepared, lane)| scores(&self.program, head, prepared, &lane.output, &mut count));
+    }
+
+    /// Adds the first head's scores of the last run to `running`.
+    pub(super) fn validate(&mut self, lanes: &[&Prepared], running: &mut Running, threads: &dyn Threads) -> Result<()> {
+        let program = &self.program;
+        for_each(threads, self.lanes.iter_mut().zip(lanes), |(lane, prepared)| {
+            let running = lane.running.get_or_insert_with(|| Running::new(program.heads()[0].kind()));
+            running.clear();
+            scores(program, 0, prepared, &lane.output, |score, label, weight| running.add(score, label, weight));
+        });
+        self.lanes[..lanes.len()].iter().flat_map(|lane| &lane.running).try_for_each(|lane| running.merge(lane))
     }
 
     /// Lane 0's fetched values of the last run, if there are any.
@@ -163,10 +173,20 @@ impl Compute {
     }
 }
 
+fn scores(program: &Program, head: usize, lane: &Prepared, output: &LaneOutput, mut count: impl FnMut(f32, f32, f32)) {
+    let (batch, label) = (&lane.micro.batch, program.heads()[head].label());
+    for (row, scores) in output.scores.chunks_exact(program.heads().len()).enumerate() {
+        count(scores[head], batch.row_labels(row)[label], batch.weight(row).unwrap_or(0.0));
+    }
+}
+
 /// Visits the largest subtrees of the tree over lanes that hold no other worker's lane.
 fn for_each_subtree<T>(terms: &mut [(u32, T)], own: &Range<u32>, visit: &mut impl FnMut(&mut [(u32, T)])) {
     let Some(split) = tree_split(terms, |term| term.0) else {
-        return if terms.is_empty() { () } else { visit(terms) };
+        if !terms.is_empty() {
+            visit(terms);
+        }
+        return;
     };
     let size = 2 << (terms[0].0 ^ terms[split].0).ilog2();
     let first = terms[0].0 / size * size;

@@ -152,9 +152,7 @@ impl Stretch<'_> {
         let first_lane = self.queue.feed.lanes().start;
         pulled.rows = lanes.iter().filter_map(|lane| pulled.rows.get(lane.micro.lane - first_lane).cloned()).collect();
         self.compute.run(&lanes, &pulled, Some(step), self.threads)?;
-        self.reporter.update(|pulse| {
-            self.compute.scores(&lanes, 0, |score, label, weight| pulse.running.add(score, label, weight))
-        });
+        self.compute.validate(&lanes, &mut self.reporter.pulse.borrow_mut().running, self.threads)?;
         if let Some(fetched) =
             step.is_multiple_of(self.fetch_every).then(|| self.compute.fetched(&lanes, step)).flatten()
         {

@@ -122,20 +122,33 @@ impl Layout {
             *label = self.rule.label(cells.text(column), kind)?;
         }
         let keys = batch.push_keys(&self.single_slots);
-        for &(column, at) in &self.texts {
-            keys[at] = cells.key(column, self.decimal);
-        }
-        // Reading a number and searching for it are both chains of dependent steps. In separate loops, several overlap.
-        for (column, at, _) in &self.buckets {
-            keys[*at] = self.number(cells, *column)?.to_bits().into();
-        }
-        for (_, at, buckets) in &self.buckets {
-            keys[*at] = buckets.key(f32::from_bits(keys[*at] as u32));
-        }
+        self.write_texts(cells, keys);
+        self.write_buckets(cells, keys)
+            .map_err(|(column, fault)| bad_number(&self.names[column], cells.text(column), fault))?;
         for other in &self.others {
             self.write_other(other, cells, batch)?;
         }
         self.weight.map_or(Ok(1.0), |column| self.rule.weight(cells.text(column)))
+    }
+
+    /// This and the next stand by themselves, so that their loops have the registers.
+    #[inline(never)]
+    fn write_texts(&self, cells: &mut impl Cells, keys: &mut [u64]) {
+        for &(column, at) in &self.texts {
+            keys[at] = cells.key(column, self.decimal);
+        }
+    }
+
+    #[inline(never)]
+    fn write_buckets(&self, cells: &mut impl Cells, keys: &mut [u64]) -> Result<(), (usize, Fault)> {
+        // Reading a number and searching for it are both chains of dependent steps. In separate loops, several overlap.
+        for &(column, at, _) in &self.buckets {
+            keys[at] = cells.number(column, self.decimal).map_err(|fault| (column, fault))?.to_bits().into();
+        }
+        for (_, at, buckets) in &self.buckets {
+            keys[*at] = buckets.key(f32::from_bits(keys[*at] as u32));
+        }
+        Ok(())
     }
 
     fn write_other(&self, other: &Other, cells: &mut impl Cells, batch: &mut Batch) -> Result<(), Cause> {

@@ -11,7 +11,7 @@ use crate::{Result, error};
 
 impl Model {
     pub(in crate::server) fn prefetch(
-        &self,
+        &mut self,
         vector: VectorId,
         missing: Missing,
         lists: &[KeySet],
@@ -31,8 +31,13 @@ impl Model {
         // In reverse, so that each list gets the buffer that it had last time.
         let mut rows: Vec<_> = lists.iter().rev().map(|list| buffers.take(list.len() * width)).collect();
         rows.reverse();
-        let outputs = lists.iter().zip(&mut rows).map(|(list, rows)| (list.as_keys(), &mut rows[..])).collect();
-        tables.pull(outputs, self.holding.column(vector)?, missing, threads)?;
+        if (vector, missing) == (VectorId::VALUE, Missing::AsNew) {
+            // Async mode pulls a step early.
+            self.holding.tables.pull_for_push(lists, &mut rows, 2 * self.holding.config.lanes, threads)?;
+        } else {
+            let outputs = lists.iter().zip(&mut rows).map(|(list, rows)| (list.as_keys(), &mut rows[..])).collect();
+            tables.pull(outputs, self.holding.column(vector)?, missing, threads)?;
+        }
         Ok(Handled::Reply(Reply::Rows(rows.into_iter().map(|rows| buffers.share(rows)).collect())))
     }
 }

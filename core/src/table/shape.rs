@@ -1,0 +1,69 @@
+//! How a row lies in memory.
+
+use super::Rules;
+use super::rows::{HEAD_WORDS, Spacing};
+use crate::optimizer::{Updates, all_finite};
+
+/// The floats of a row: its linear weights, its embedding, and the optimizer's state for each.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Shape {
+    linear: usize,
+    dim: usize,
+    linear_state: usize,
+    pub(super) spacing: Spacing,
+}
+
+impl Shape {
+    #[inline(always)]
+    pub(super) const fn new([linear, dim]: [usize; 2], state: [usize; 2]) -> Self {
+        let spacing = Spacing::new(HEAD_WORDS + linear + dim + state[0] + state[1]);
+        Self { linear, dim, linear_state: state[0], spacing }
+    }
+
+    #[inline(always)]
+    pub(super) fn width(self) -> usize {
+        self.linear + self.dim
+    }
+
+    /// Updates a row's weights and state, and tells whether the weights are still finite.
+    #[inline(always)]
+    pub(super) fn update(self, updates: &Updates, floats: &mut [f32], gradient: &[f32]) -> bool {
+        let (weights, state) = floats.split_at_mut(self.width());
+        let (linear_state, embedding_state) = state.split_at_mut(self.linear_state);
+        updates.linear.row(&mut weights[..self.linear], linear_state, &gradient[..self.linear]);
+        updates.embedding.row(&mut weights[self.linear..], embedding_state, &gradient[self.linear..]);
+        all_finite(weights)
+    }
+}
+
+impl Rules {
+    pub(super) fn shape(&self) -> Shape {
+        Shape::new([self.row.linear, self.row.dim], self.state)
+    }
+
+    /// Updates a row's weights and state, and tells whether the weights are still finite.
+    pub(crate) fn update_row(&self, updates: &Updates, floats: &mut [f32], gradient: &[f32]) -> bool {
+        self.shape().update(updates, floats, gradient)
+    }
+}
+
+/// Runs `$body` with `$shape` bound to the rules' shape. The usual ones are constants, so that a row's address takes
+/// two shifts and its loops are unrolled.
+macro_rules! with_shape {
+    ($rules:expr, |$shape:ident| $body:expr) => {
+        with_shape!($rules, $shape, $body, [1, 0; 1, 0] [1, 4; 1, 1] [1, 8; 1, 1] [1, 16; 1, 1] [0, 8; 0, 1] [0, 16; 0, 1])
+    };
+    ($rules:expr, $shape:ident, $body:expr, $([$($weights:literal),+; $($state:literal),+])+) => {
+        match ([$rules.row.linear, $rules.row.dim], $rules.state) {
+            $(([$($weights),+], [$($state),+]) => {
+                let $shape = const { Shape::new([$($weights),+], [$($state),+]) };
+                $body
+            })+
+            _ => {
+                let $shape = $rules.shape();
+                $body
+            }
+        }
+    };
+}
+pub(super) use with_shape;
