@@ -71,6 +71,7 @@ pub(crate) fn command() -> Command {
         Command::new("keygen")
             .about("Make the TLS identity that a job's members share")
             .arg(Arg::new("file").value_name("FILE").required(true).help("The new file; it is a secret")),
+        Command::new("devices").about("List the Vulkan devices, best first").arg(json()),
         Command::new("completions")
             .about("Print a shell's completions")
             .arg(Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(clap_complete::Shell))),

@@ -1,6 +1,7 @@
 //! One file for each command that needs one.
 
 mod demo;
+mod devices;
 mod inspect;
 mod plot;
 mod score;
@@ -27,6 +28,7 @@ pub(crate) fn run(command: &str, job: Job, matches: &ArgMatches, invocation: &In
         "inspect" => inspect::inspect(&job, matches),
         "export" => inspect::export(&job, matches),
         "server" => serve(&job),
+        "devices" => devices::list(matches.get_flag("json")),
         "keygen" => keygen(text(matches, "file").unwrap_or_default()),
         _ => completions(matches),
     }
