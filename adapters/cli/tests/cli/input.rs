@@ -1,0 +1,106 @@
+//! What the input flags do.
+
+use oarlock_core::hash::text_key;
+
+use crate::support::{Folder, number, out, weights};
+
+#[test]
+fn a_table_in_another_form_gives_the_same_model() {
+    let folder = Folder::new();
+    let (clean, expected) = (folder.read("a.csv"), folder.digest("a.csv"));
+    let with_id = clean.lines().enumerate().map(|(row, line)| format!("{line},r{row}\n")).collect::<String>();
+    let forms = [
+        (clean.clone(), "form.txt --format csv"),
+        (clean.replace('\n', "\r\n\r\n"), "form.csv"),
+        (clean.replacen("click", "bought", 1), "form.csv --label bought"),
+        (clean.replace("\n1,", "\nwon,").replace("\n0,", "\nlost,"), "form.csv --positive won"),
+        (with_id, "form.csv --ignore r0"),
+        (clean.replace(',', "|"), "form.csv --separator |"),
+        (clean.replace(',', ";").replace('.', ","), "form.csv --decimal ,"),
+        (format!("click,log,of,May\n{clean}"), "form.csv --header-line 2"),
+    ];
+    for (text, arguments) in forms {
+        folder.write(arguments.split(' ').next().unwrap(), &text);
+        assert_eq!(folder.digest(arguments), expected, "{arguments}");
+    }
+}
+
+#[test]
+fn rows_may_be_cut_into_files_in_any_way_unless_there_are_streams() {
+    let folder = Folder::new();
+    folder.write("both.csv", &(folder.read("a.csv") + folder.read("b.csv").split_once('\n').unwrap().1));
+    folder.write("list.txt", "a.csv\nb.csv\n");
+    let whole = folder.train("both.csv");
+    assert_eq!(folder.digest("--file-list list.txt"), whole["digest"]);
+    assert_eq!(folder.digest("[ab].csv"), whole["digest"]);
+    let streamed = folder.train("a.csv b.csv --streams 2");
+    assert!(streamed["digest"] != whole["digest"] && streamed["examples"] == whole["examples"]);
+}
+
+#[test]
+fn columns_become_the_keys_that_their_flags_say() {
+    let folder = Folder::new();
+    folder.write("t.csv", "label,id,tags,size,rate\n1,7,x|y,1,0.5\n0,0,y,2,0.25\n");
+    let rows =
+        folder.rows(&folder.train("t.csv --keys id --padding-key 0 --list tags:| --numeric size --categorical rate"));
+    let keys = |table: &str| rows.keys().filter(|(name, _)| name == table).map(|(_, key)| *key).collect::<Vec<_>>();
+    assert_eq!(keys("id"), [7]);
+    assert_eq!(rows[&("tags".into(), text_key(b"y"))]["show"], 2);
+    assert!(keys("rate").contains(&text_key(b"0.25")));
+    assert!(keys("size").len() == 2 && !keys("size").contains(&text_key(b"1")));
+
+    folder.write("bare.csv", "x,1\ny,0\n");
+    assert_eq!(folder.rows(&folder.train("bare.csv --no-header --label 2"))[&("1".into(), text_key(b"x"))]["click"], 1);
+}
+
+#[test]
+fn a_weight_scales_the_gradient() {
+    let folder = Folder::new();
+    folder.write("t.csv", "label,city,w\n1,x,3\n1,y,1\n");
+    let rows = folder.rows(&folder.train("t.csv --weight w --model lr --optimizer sgd"));
+    let [x, y] = [b"x", b"y"].map(|city| weights(&rows[&("city".into(), text_key(city))])[0]);
+    assert!(y > 0.0 && (x / y - 3.0).abs() < 1e-5, "{x} {y}");
+}
+
+#[test]
+fn paddles_files_are_read_by_their_description() {
+    let folder = Folder::new();
+    let slots =
+        "slots { name: 'click' type: 'uint64' is_used: true } slots { name: 'user' type: 'uint64' is_used: true }";
+    folder.write("feed.prototxt", &format!("name: 'MultiSlotDataFeed' batch_size: 1 multi_slot_desc {{ {slots} }}"));
+    folder.write("part", "1 first 1 1 2 17 42\n1 second 1 0 1 17\n");
+    let report = folder.train("part --feed-desc feed.prototxt --id-prefixes ins_id");
+    assert_eq!((number(&report["steps"]), number(&folder.rows(&report)[&("user".into(), 17)]["show"])), (2.0, 2.0));
+}
+
+#[test]
+#[cfg(unix)]
+fn a_pipe_command_filters_rows_and_its_failure_fails_the_job() {
+    let folder = Folder::new();
+    assert_eq!(folder.train("a.csv --pipe-command head")["examples"], 9);
+    folder.refuses("train a.csv --pipe-command false --out m", 1, "a.csv");
+}
+
+#[test]
+#[cfg(unix)]
+fn the_hdfs_name_reaches_hadoop() {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = Folder::new();
+    folder.write("hadoop", "#!/bin/sh\necho \"$@\" >arguments\nexit 1\n");
+    std::fs::set_permissions(folder.path("hadoop"), PermissionsExt::from_mode(0o755)).unwrap();
+    let mut command = folder.command("train hdfs:///logs/a.csv --hdfs-name hdfs://127.0.0.1:9 --out m");
+    let output = command.env("PATH", folder.path("")).env_remove("HADOOP_HOME").output().unwrap();
+    assert!(output.status.code() == Some(1) && folder.read("arguments").contains("hdfs://127.0.0.1:9"));
+}
+
+#[test]
+fn a_bad_row_is_named_or_skipped() {
+    let folder = Folder::new();
+    folder.write("t.svm", "1 1:1\n\n0 2:x\n0 2:1\n1 3:nan\n");
+    folder.refuses("train t.svm --out m", 1, "t.svm:3:");
+    folder.refuses("train t.svm --skip-bad-rows 1 --out m", 1, "t.svm:5:");
+    let report = folder.train("t.svm --skip-bad-rows 2");
+    assert_eq!([number(&report["examples"]), number(&report["skipped_rows"])], [2.0, 2.0]);
+    let scores = folder.scores(&format!("{} t.svm --skip-bad-rows 2", out(&report)));
+    assert_eq!(scores.iter().map(|score| score.is_nan()).collect::<Vec<_>>(), [false, true, false, true]);
+}

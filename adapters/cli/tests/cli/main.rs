@@ -1,0 +1,11 @@
+//! The binary, from outside, on data that the tests write.
+
+mod clusters;
+mod coverage;
+mod format;
+mod input;
+mod saving;
+mod scoring;
+mod support;
+mod surface;
+mod training;

@@ -1,0 +1,84 @@
+//! Commits, going on, and bounded tables.
+
+use crate::support::{Folder, number, out};
+
+#[test]
+fn more_epochs_later_equal_a_longer_run() {
+    let folder = Folder::new();
+    folder.run("train a.csv --out m");
+    folder.refuses("train a.csv --epochs 3 --out m", 2, "--resume");
+    folder.refuses("train a.csv --epochs 3 --resume --seed 5 --out m", 2, "seed");
+    folder.refuses("train b.csv --epochs 3 --resume --out m", 2, "b.csv");
+    assert_eq!(folder.json("train a.csv --epochs 3 --resume --out m")["digest"], folder.digest("a.csv --epochs 3"));
+}
+
+#[test]
+fn commits_come_as_often_as_asked_and_change_nothing() {
+    let folder = Folder::new();
+    let [rare, often] = ["a.csv", "a.csv --checkpoint-every 2"].map(|job| folder.train(job));
+    let count = |report, part| std::fs::read_dir(folder.path(out(report)).join(part)).unwrap().count();
+    assert_eq!(count(&often, "commits") - count(&rare, "commits"), 5);
+    assert_eq!((count(&often, "data"), &often["digest"]), (2, &rare["digest"]));
+}
+
+#[test]
+#[cfg(unix)]
+fn a_job_that_is_stopped_or_killed_goes_on_to_the_same_model() {
+    let folder = Folder::new();
+    let job = "a.csv --epochs 150 --batch-size 64 --hidden 8";
+    let expected = folder.digest(job);
+    for (signal, status) in [("TERM", Some(143)), ("KILL", None)] {
+        let command = format!("train {job} --checkpoint-every 200 --out {signal}");
+        let running = folder.start(&command);
+        folder.await_commit(signal);
+        running.signal(signal);
+        assert_eq!(running.output().status.code(), status);
+        assert_eq!(folder.json(&format!("inspect {signal}"))["finished"], false);
+        assert_eq!(folder.json(&command)["digest"], expected);
+    }
+}
+
+#[test]
+fn a_damaged_file_is_named() {
+    let folder = Folder::new();
+    folder.run("train a.csv --out m");
+    for entry in std::fs::read_dir(folder.path("m/data")).unwrap().map(Result::unwrap) {
+        let whole = std::fs::read(entry.path()).unwrap();
+        let mut damaged = whole.clone();
+        damaged[whole.len() - 9] ^= 1;
+        std::fs::write(entry.path(), damaged).unwrap();
+        folder.refuses("inspect m", 1, entry.file_name().to_str().unwrap());
+        std::fs::write(entry.path(), whole).unwrap();
+    }
+}
+
+#[test]
+fn tables_stay_within_their_bounds() {
+    let folder = Folder::new();
+    let rows = (1..=300).map(|key| format!("1 {key}:1\n").repeat(if key <= 10 { 5 } else { 1 }));
+    folder.write("t.svm", &rows.collect::<String>());
+    let kept = |flags| {
+        folder.rows(&folder.train(&format!("t.svm {flags}"))).into_keys().map(|(_, key)| key).collect::<Vec<_>>()
+    };
+    assert_eq!(kept("--min-count 5"), (1..=10).collect::<Vec<_>>());
+    // Eviction leaves an eighth of the room free, and takes the rarest first.
+    let capped = kept("--max-keys 16 --shards 1");
+    assert!(capped.len() == 14 && capped[9] == 10, "{capped:?}");
+}
+
+#[test]
+fn a_new_day_keeps_decays_and_drops_yesterdays_rows() {
+    let folder = Folder::new();
+    folder.write("monday.svm", &("1 1:1\n".repeat(8) + "0 2:1\n"));
+    folder.write("tuesday.svm", "1 3:1\n");
+    folder.run("train monday.svm --out monday");
+    folder.run("train tuesday.svm --init-from monday --out tuesday");
+    let shows = |flags| {
+        let rows = folder.rows(&folder.train(&format!("tuesday.svm {flags}")));
+        rows.iter().map(|((_, key), row)| (*key, number(&row["show"]))).collect::<Vec<_>>()
+    };
+    assert_eq!(shows("--init-from monday"), [(1, 8.0), (2, 1.0), (3, 1.0)]);
+    assert_eq!(shows("--init-from monday --decay 0.5 --delete-below 0.5"), [(1, 4.0), (3, 1.0)]);
+    assert_eq!(shows("--init-from tuesday --expire-after 1"), [(3, 2.0)]);
+    folder.refuses("train tuesday.svm --init-from monday --dim 4 --out m", 2, "--dim");
+}
