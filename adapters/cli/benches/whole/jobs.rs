@@ -1,0 +1,90 @@
+//! The binary as a whole process, from raw text to a saved model.
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::Value;
+
+use crate::log::{self, Ids};
+use crate::medians;
+
+const ROWS: u64 = 1_000_000;
+
+fn oarlock(folder: &Path, paths: &[&str], flags: &str) -> Vec<u8> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_oarlock"));
+    let output = command.args(paths).args(flags.split_whitespace()).current_dir(folder).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
+}
+
+/// Leaves the model in `model`.
+fn train(folder: &Path, log: &str, flags: &str) -> Value {
+    drop(std::fs::remove_dir_all(folder.join("model")));
+    serde_json::from_slice(&oarlock(folder, &["train", log], &format!("--format criteo --out model --json {flags}")))
+        .unwrap()
+}
+
+pub(crate) fn speed(folder: &Path) {
+    let log = log::write(folder, ROWS, Ids::Skewed, 1);
+    for flags in ["--model lr", "--model fm", "--model deepfm", "--model deepfm --servers 1 --workers 1"] {
+        let [training, scoring] = medians([&mut || drop(train(folder, &log, flags)), &mut || {
+            oarlock(folder, &["predict", "model", &log], "");
+        }]);
+        let [trained, scored] = [training, scoring].map(|seconds| ROWS as f64 / seconds);
+        println!("{flags:<40} trains {trained:>9.0} rows/s, predicts {scored:>9.0}: {:.2}x", scored / trained);
+    }
+}
+
+pub(crate) fn threads(folder: &Path) {
+    let (log, cores) = (log::write(folder, ROWS, Ids::Skewed, 1), std::thread::available_parallelism().unwrap().get());
+    for model in ["lr", "fm", "deepfm"] {
+        let on = |threads: usize| drop(train(folder, &log, &format!("--model {model} --threads {threads}")));
+        let mut beside_a_busy_thread = || {
+            let over = AtomicBool::new(false);
+            std::thread::scope(|scope| {
+                scope.spawn(|| while !over.load(Ordering::Relaxed) {});
+                on(cores);
+                over.store(true, Ordering::Relaxed);
+            });
+        };
+        let times = medians([
+            &mut || on(1),
+            &mut || on(2),
+            &mut || on(cores),
+            &mut || on(8 * cores),
+            &mut beside_a_busy_thread,
+        ]);
+        let [_, two, all, many, crowded] = times.map(|seconds| times[0] / seconds);
+        println!(
+            "{model:<7} against one thread: two {two:.2}x, all {cores} {all:.2}x, {} {many:.2}x, all beside a busy one {crowded:.2}x",
+            8 * cores
+        );
+    }
+}
+
+pub(crate) fn growth(folder: &Path) {
+    let ratio = |name: &str, logs: [String; 2]| {
+        let mut keys = [Value::Null, Value::Null];
+        let [few, many] = &mut keys;
+        let [small, large] =
+            medians([&mut || *few = train(folder, &logs[0], "--model fm")["keys"].take(), &mut || {
+                *many = train(folder, &logs[1], "--model fm")["keys"].take();
+            }]);
+        println!("ten times the {name}: {:.2}x the time ({} and {} keys)", large / small, keys[0], keys[1]);
+    };
+    ratio("rows", [ROWS, 10 * ROWS].map(|rows| log::write(folder, rows, Ids::Skewed, 1)));
+    ratio("keys", [1_000_000, 10_000_000].map(|keys| log::write(folder, 4 * ROWS, Ids::Even(keys), 1)));
+}
+
+pub(crate) fn large_steps(folder: &Path) {
+    let [log, test] = [(10 * ROWS, 1), (ROWS / 5, 2)].map(|(rows, seed)| log::write(folder, rows, Ids::Skewed, seed));
+    for model in ["lr", "fm", "deepfm"] {
+        let aucs = [512, 2048, 8192].map(|rows| {
+            train(folder, &log, &format!("--model {model} --batch-size {rows}"));
+            let metrics: Value = serde_json::from_slice(&oarlock(folder, &["eval", "model", &test], "--json")).unwrap();
+            format!("{:.4} at batch {rows}", metrics["auc"].as_f64().unwrap())
+        });
+        println!("{model:<7} test AUC {}", aucs.join(", "));
+    }
+}
