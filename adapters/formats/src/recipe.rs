@@ -140,6 +140,11 @@ impl Recipe {
         Ok(())
     }
 
+    /// How many features each row has, where that is fixed: in a table without lists.
+    pub fn features_a_row(&self) -> Option<usize> {
+        (self.format.is_table() && self.features.iter().all(|feature| !feature.is_list)).then_some(self.features.len())
+    }
+
     /// This recipe for files that are written in another way. What a cell means to the model cannot change.
     pub(crate) fn overridden(&self, format: Format, options: &Options) -> Result<Self> {
         let is_slots = |format| matches!(format, Format::Slots | Format::SlotsReversed | Format::Multislot);

@@ -174,8 +174,9 @@ impl Job {
         plan.check().map(|()| plan)
     }
 
-    pub(crate) fn config(&self, layout: Layout, dealing: &Dealing) -> Result<Config> {
-        let optimizer = self.rules(dealing.batch_size, layout.row.linear > 0);
+    /// `features` is how many each row has, if that is known.
+    pub(crate) fn config(&self, layout: Layout, dealing: &Dealing, features: Option<usize>) -> Result<Config> {
+        let optimizer = self.rules(dealing.batch_size, layout.row.linear > 0, features);
         let mut config = Config::new(layout);
         config.mode = match self.mode.unwrap_or_default() {
             ModeKind::Sync => Mode::Sync,
@@ -200,16 +201,18 @@ impl Job {
         self.check(false)?;
         let mut dealing = Dealing::new(1, self.lanes.unwrap_or(1));
         dealing.seed = self.seed.unwrap_or(dealing.seed);
-        self.config(layout, &dealing)
+        self.config(layout, &dealing, None)
     }
 
-    fn rules(&self, batch_size: usize, has_linear: bool) -> Optimizer {
+    fn rules(&self, batch_size: usize, has_linear: bool, features: Option<usize>) -> Optimizer {
+        // Where a row has fewer embeddings, each has to grow larger to move the score as far.
+        let embedding_rate = features.map_or(0.02, |features| (0.8 / features as f64).clamp(0.02, 0.08));
         // The default rates are those of linear weights, embeddings and dense layers.
         let rules = |kind, rate: Option<f64>| {
             let (method, defaults) = match kind {
                 OptimizerKind::Sgd => (Method::Sgd, [0.3, 0.3, 0.3]),
                 OptimizerKind::Momentum => (Method::Momentum, [0.1, 0.1, 0.1]),
-                OptimizerKind::Adagrad => (Method::Adagrad, [0.05, 0.02, 0.02]),
+                OptimizerKind::Adagrad => (Method::Adagrad, [0.05, embedding_rate, 0.02]),
                 OptimizerKind::Adam => (Method::Adam, [0.005, 0.002, 0.001]),
                 OptimizerKind::Ftrl => (Method::Ftrl, [0.1, 0.05, 0.02]),
                 // The search keeps no state in the rows, and takes its own steps.

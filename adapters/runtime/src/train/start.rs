@@ -256,6 +256,8 @@ impl Session<'_> {
             options.feed_desc = contents.options.feed_desc.clone();
         }
         let dealing = job.dealing(&options)?;
+        let config =
+            job.config(program.layout().clone(), &dealing, recipe.as_ref().and_then(Recipe::features_a_row))?;
         let preset = job.fixed().into_iter().filter(|(key, _)| INHERITED.contains(&key.as_str()));
         let preset = job
             .graph
@@ -269,8 +271,7 @@ impl Session<'_> {
             files: data.identify()?,
             build: build(&job),
         };
-        let mut record =
-            Record::new(job.config(program.layout().clone(), &dealing)?, Some(&program), to_value(&description));
+        let mut record = Record::new(config, Some(&program), to_value(&description));
         if let Some((parent, _)) = &parent {
             record.inherit(parent, job.shrink(), job.expire_after).map_err(|error| error.about("--init-from"))?;
             let methods = [parent, &record]
