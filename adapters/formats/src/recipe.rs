@@ -130,10 +130,10 @@ impl Recipe {
         match &mut self.labels[..] {
             [] => self.labels.push(Label::new(&columns[places.default_label()?], LabelKind::Binary)),
             // Beside other heads, `click` may be one of theirs.
-            [first, others @ ..] if is_open && first.name == OWN_LABEL => {
-                if others.is_empty() || places.find(OWN_LABEL)?.is_none() {
-                    first.name.clone_from(&columns[places.default_label()?]);
-                }
+            [first, others @ ..]
+                if is_open && first.name == OWN_LABEL && (others.is_empty() || places.find(OWN_LABEL)?.is_none()) =>
+            {
+                first.name.clone_from(&columns[places.default_label()?]);
             }
             _ => {}
         }

@@ -101,6 +101,8 @@ fn a_feed_description_gives_the_slots_and_the_batch_size() {
     dataset.load_into_memory().unwrap();
     assert_eq!((rows(&dataset), dataset.bad_rows()[0].line), (vec![vec![17, 42], vec![5], vec![6]], 3));
     assert_eq!(Trainer::new(Job::new().model(Preset::Lr).threads(1)).run_on(&dataset).unwrap().steps, 2);
+    let other = Trainer::new(job().ignore(["city"])).run_on(&dataset).unwrap_err();
+    assert!(other.message().contains("give it to the Dataset"), "{other}");
 }
 
 #[test]
@@ -156,7 +158,7 @@ fn shuffle_together(datasets: &mut [Dataset], rounds: usize) -> Vec<oarlock_runt
 #[cfg(feature = "tcp")]
 fn trainers_share_uneven_rows_evenly_and_read_them_alike() {
     let folder = TempDir::new().unwrap();
-    let files = vec![log(&folder, 0..20_000), log(&folder, 20_000..20_100)];
+    let files = [log(&folder, 0..20_000), log(&folder, 20_000..20_100)];
     let mut datasets = [loaded(files[..1].to_vec()), Dataset::new(job()), loaded(files[1..].to_vec())];
     let first = rows(&datasets[0]);
     assert_eq!(shuffle_together(&mut datasets, 3), [Ok(()), Ok(()), Ok(())]);

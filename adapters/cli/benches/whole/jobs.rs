@@ -43,7 +43,11 @@ pub(crate) fn threads(folder: &Path) {
         let mut beside_a_busy_thread = || {
             let over = AtomicBool::new(false);
             std::thread::scope(|scope| {
-                scope.spawn(|| while !over.load(Ordering::Relaxed) {});
+                scope.spawn(|| {
+                    while !over.load(Ordering::Relaxed) {
+                        std::hint::black_box(());
+                    }
+                });
                 on(cores);
                 over.store(true, Ordering::Relaxed);
             });

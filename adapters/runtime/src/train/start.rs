@@ -253,6 +253,10 @@ impl Session<'_> {
         }
 
         if let Found::Dataset(contents) = data {
+            options.heads.clone_from(&contents.options.heads);
+            let input = Job::KEYS.iter().filter(|key| key.group == "Input" && key.fixes).map(|key| key.name);
+            let why = "differs from the dataset's settings, by which its rows are read; give it to the Dataset";
+            job.refuse_unless(options == contents.options, &input.collect::<Vec<_>>(), why)?;
             options.feed_desc = contents.options.feed_desc.clone();
         }
         let dealing = job.dealing(&options)?;
