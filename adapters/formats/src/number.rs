@@ -21,7 +21,8 @@ pub(crate) fn leading_digits(word: u64) -> (u64, usize) {
     let values = word ^ (EACH_BYTE * b'0' as u64);
     let above_nine = (values.wrapping_add(EACH_BYTE * 0x76) | values) & (EACH_BYTE * 0x80);
     let count = above_nine.trailing_zeros() / 8;
-    let digits = values.unbounded_shl(64 - 8 * count);
+    // In two halves, because a shift by all 64 bits would take a branch.
+    let digits = values << (32 - 4 * count) << (32 - 4 * count);
     // Each product joins neighbours: digits to pairs, pairs to fours, fours to the whole.
     let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
     let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;

@@ -7,7 +7,7 @@ use super::calls::unexpected;
 use super::{Client, Vector};
 use crate::protocol::{DensePush, Effect, LanePush, Push, Request};
 use crate::store::{Operation, VectorId};
-use crate::table::{KeySet, Missing, add};
+use crate::table::{KeySet, Keys, Missing, add, total_counts};
 use crate::{Result, error};
 
 /// A table of a model.
@@ -244,7 +244,7 @@ impl Client {
 
         let (mut lists, mut places) = (Vec::new(), Vec::new());
         for &(table, keys) in &exchange.wanted_rows {
-            let (list, _, place) = self.distinct_keys(&[(table, keys, &[])])?;
+            let (list, place) = self.distinct_keys(&[(table, keys, &[])])?;
             lists.push(list);
             places.push(place);
         }
@@ -321,7 +321,7 @@ impl Client {
             .rows
             .iter()
             .try_for_each(|(_, keys, values)| fitting(values, keys.len() * width, "this list of keys"))?;
-        let (keys, counts, places) = self.distinct_keys(&exchange.rows)?;
+        let (keys, places) = self.distinct_keys(&exchange.rows)?;
         let is_gradient = matches!(exchange.mode, UpdateMode::AddGradient | UpdateMode::AsyncSgd);
         let mut values = alloc::vec![0.0; keys.len() * width];
         let rows = exchange.rows.iter().filter(|_| !zeroing).flat_map(|(_, _, values)| values.chunks(width.max(1)));
@@ -335,8 +335,12 @@ impl Client {
             samples: exchange.samples.max(is_gradient.into()),
             cost: exchange.cost,
             compute: self.compute,
+            counts: if is_gradient {
+                total_counts(&places, core::iter::repeat([1, 0]), keys.len())
+            } else {
+                Default::default()
+            },
             keys,
-            counts: if is_gradient { counts } else { Default::default() },
             values: values.into(),
             ..LanePush::default()
         };
@@ -344,27 +348,21 @@ impl Client {
         Ok(Push { effect, step: self.step, finishes, lanes: alloc::vec![lane], dense })
     }
 
-    /// The distinct keys of some lists, how often each came, and each key's place among them.
-    fn distinct_keys(
-        &mut self,
-        lists: &[(Table, &[u64], &[f32])],
-    ) -> Result<(KeySet, crate::protocol::Bulk<[u32; 2]>, Vec<u32>)> {
+    /// The distinct keys of some lists, and each key's place among them.
+    fn distinct_keys(&mut self, lists: &[(Table, &[u64], &[f32])]) -> Result<(KeySet, Vec<u32>)> {
         const KEYS_MAX: usize = 1 << 26;
         lists.iter().try_for_each(|(table, ..)| self.own(table.owner))?;
         let len = lists.iter().map(|(_, keys, _)| keys.len()).sum();
         if len > KEYS_MAX {
             return Err(error!(Usage, "an exchange has {len} keys; the limit is {KEYS_MAX}"));
         }
-        self.distinct.start(len);
-        let mut places = Vec::with_capacity(len);
-        for (table, keys, _) in lists {
-            places.extend(keys.iter().map(|&key| {
-                self.distinct.next_example();
-                self.distinct.add(table.index, key, [1, 0])
-            }));
+        let (mut keys, mut tables, mut places) = (Vec::with_capacity(len), Vec::with_capacity(len), Vec::new());
+        for (table, list, _) in lists {
+            keys.extend_from_slice(list);
+            tables.resize(keys.len(), table.index);
         }
         let placement = &self.model.as_ref().ok_or_else(unexpected)?.placement;
-        let (keys, counts) = self.distinct.finish(placement, &mut places);
-        Ok((keys, counts, places))
+        let keys = self.distinct.find(placement, Keys { keys: &keys, tables: &tables }, &mut places);
+        Ok((keys, places))
     }
 }

@@ -158,10 +158,7 @@ impl Scorer {
         self.lanes.resize_with(batches.len().max(self.lanes.len()), Lane::default);
         let (tables, table_of_slot) = (&weights.holding.tables, &self.table_of_slot);
         try_for_each(threads, self.lanes.iter_mut().zip(batches), |(lane, batch)| {
-            lane.row_of_key.clear();
-            lane.distinct.start(batch.keys().len());
-            lane.distinct.add_batch(batch, table_of_slot, 0, &mut lane.row_of_key);
-            let (keys, _) = lane.distinct.finish(&tables.rules.placement, &mut lane.row_of_key);
+            let keys = lane.distinct.find_in_batch(&tables.rules.placement, batch, table_of_slot, &mut lane.row_of_key);
             lane.rows.resize(keys.len() * tables.rules.row.width(), 0.0);
             tables.read(keys.as_keys(), None, Missing::Zeros, &mut lane.rows)
         })?;

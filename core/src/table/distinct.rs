@@ -1,7 +1,6 @@
 //! The distinct keys of a micro-batch, in the order in which servers want them.
 
 use alloc::vec::Vec;
-use core::hint::select_unpredictable;
 
 use serde::{Deserialize, Serialize};
 
@@ -31,138 +30,165 @@ impl KeySet {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Found {
-    key: u64,
-    /// Shows in the low half, and clicks in the high one.
-    counts: u64,
-    /// The last example that counted it.
-    example: u32,
-    table: u16,
-    shard: u16,
-}
+/// Stands for the table of a slot that the program does not read.
+const UNREAD: u16 = u16::MAX;
 
 /// Finds distinct keys in a small open-addressed table. One serves many micro-batches, and stays in the cache.
+///
+/// It works in passes whose branches are predictable, and in which no store's address waits for a load from that table.
+/// One pass that did it all took nearly twice as long.
 #[derive(Debug, Default)]
 pub(crate) struct Distinct {
-    /// Places in `found`, or `NO_ROW`. Its length is a power of two.
+    /// The position of a key's first occurrence, or `NO_ROW`.
     slots: Vec<u32>,
-    /// Room for every key. The first `len` are in use, and the others have no counts and no example.
-    found: Vec<Found>,
-    len: usize,
-    sorted_place: Vec<u32>,
+    /// The positions of first occurrences, in order, and their shards.
+    firsts: Vec<u32>,
+    shards: Vec<u16>,
     shard_starts: Vec<u32>,
-    examples: u32,
+    /// By the position of a first occurrence, the key's place among the distinct ones.
+    sorted_place: Vec<u32>,
+    table_of_key: Vec<u16>,
+    /// For each distinct key, the last row that counted it.
+    last_row: Vec<u32>,
     keys: Recycler<u64>,
     tables: Recycler<u16>,
     counts: Recycler<[u32; 2]>,
 }
 
 impl Distinct {
-    /// Starts over, with room for `keys` keys.
-    pub(crate) fn start(&mut self, keys: usize) {
-        /// The table is sparse while it fits the cache, because a collision costs more than the rest of a key's work.
-        const SPARSE_MAX: usize = 1 << 14;
-        self.slots.clear();
-        self.slots.resize((4 * keys).min(SPARSE_MAX).max(keys + keys / 2 + 2).next_power_of_two(), NO_ROW);
-        self.found[..self.len].fill(Found::default());
-        self.found.resize(self.found.len().max(keys + 1), Found::default());
-        (self.len, self.examples) = (0, 0);
+    /// The distinct ones of `all`, which are in any order. `places` gets each key's place among them.
+    pub(crate) fn find(&mut self, placement: &Placement, all: Keys<'_>, places: &mut Vec<u32>) -> KeySet {
+        places.resize(all.keys.len(), 0);
+        self.find_firsts(all, places);
+        let len = self.list_firsts(all.tables, places);
+        let distinct = self.sort(placement, all, len);
+        let sorted_place = &self.sorted_place[..];
+        places.iter_mut().for_each(|place| *place = sorted_place[*place as usize]);
+        distinct
     }
 
-    /// Starts the next example. A key counts once in each.
-    #[inline(always)]
-    pub(crate) fn next_example(&mut self) {
-        self.examples += 1;
-    }
-
-    /// Adds a key to the current example, and gives its place among the keys found so far.
-    #[inline(always)]
-    pub(crate) fn add(&mut self, table: u16, key: u64, [shows, clicks]: [u32; 2]) -> u32 {
-        let counts = u64::from(shows) | u64::from(clicks) << 32;
-        add(
-            &mut self.slots,
-            &mut self.found,
-            &mut self.len,
-            Found { key, counts, example: self.examples, table, shard: 0 },
-        )
-    }
-
-    /// Adds the keys of `batch` that a program reads, and appends their places to `places`.
-    /// An example is a click if its label number `label` is above zero.
-    pub(crate) fn add_batch(
+    /// As [`find`](Self::find), for the keys of `batch`. Those of a slot without a table get `NO_ROW`.
+    pub(crate) fn find_in_batch(
         &mut self,
+        placement: &Placement,
         batch: &Batch,
         table_of_slot: &[Option<u16>],
-        label: usize,
         places: &mut Vec<u32>,
-    ) {
-        let start = places.len();
-        places.resize(start + batch.keys().len(), NO_ROW);
-        for row in 0..batch.rows() {
-            self.next_example();
-            let is_click = batch.row_labels(row).get(label).is_some_and(|&label| label > 0.0);
-            let span = batch.row_keys(row);
-            let (keys, slots) = (&batch.keys()[span.clone()], &batch.slots()[span.clone()]);
-            self.add_row(keys, slots, table_of_slot, 1 | u64::from(is_click) << 32, &mut places[start..][span]);
+    ) -> KeySet {
+        if (0..).zip(table_of_slot).all(|(slot, &table)| table == Some(slot)) {
+            return self.find(placement, Keys { keys: batch.keys(), tables: batch.slots() }, places);
         }
+        let mut tables = core::mem::take(&mut self.table_of_key);
+        tables.clear();
+        tables.extend(batch.slots().iter().map(|&slot| table_of_slot[usize::from(slot)].unwrap_or(UNREAD)));
+        let distinct = self.find(placement, Keys { keys: batch.keys(), tables: &tables }, places);
+        self.table_of_key = tables;
+        distinct
     }
 
-    /// By itself, so that its loop has the registers.
+    /// The shows and clicks of `len` distinct keys, from the `places` of the keys of `batch`. A key counts once in a row,
+    /// and a row is a click if its label number `label` is above zero.
     #[inline(never)]
-    fn add_row(&mut self, keys: &[u64], slots: &[u16], table_of_slot: &[Option<u16>], counts: u64, places: &mut [u32]) {
-        let (index, found, mut len, example) = (&mut self.slots[..], &mut self.found[..], self.len, self.examples);
-        for ((&key, &slot), place) in keys.iter().zip(slots).zip(places) {
-            if let Some(&Some(table)) = table_of_slot.get(usize::from(slot)) {
-                *place = add(index, found, &mut len, Found { key, counts, example, table, shard: 0 });
+    pub(crate) fn count(&mut self, batch: &Batch, label: usize, places: &[u32], len: usize) -> Bulk<[u32; 2]> {
+        let mut counts = self.counts.take(len);
+        counts.fill([0, 0]);
+        self.last_row.clear();
+        self.last_row.resize(len, NO_ROW);
+        let (totals, last_row) = (&mut counts[..len], &mut self.last_row[..len]);
+        for row in 0..batch.rows() {
+            let is_click = batch.row_labels(row).get(label).is_some_and(|&label| label > 0.0);
+            // Both counts are added at once. Neither can pass the number of rows.
+            let both: u64 = bytemuck::cast([1, u32::from(is_click)]);
+            for &place in &places[batch.row_keys(row)] {
+                if let Some(last) = last_row.get_mut(place as usize)
+                    && core::mem::replace(last, row as u32) != row as u32
+                {
+                    let total = &mut totals[place as usize];
+                    *total = bytemuck::cast(bytemuck::cast::<_, u64>(*total) + both);
+                }
             }
         }
-        self.len = len;
+        self.counts.share(counts)
     }
 
-    /// The keys sorted by shard, with their shows and clicks. `places` are changed to places among these.
-    pub(crate) fn finish(&mut self, placement: &Placement, places: &mut [u32]) -> (KeySet, Bulk<[u32; 2]>) {
+    /// Gives each key the position of its first occurrence.
+    #[inline(never)]
+    fn find_firsts(&mut self, all: Keys<'_>, firsts: &mut [u32]) {
+        /// The table is sparse while it fits the cache, because a collision costs more than the rest of a key's work.
+        const SPARSE_MAX: usize = 1 << 14;
+        let len = firsts.len();
+        let size = (4 * len).min(SPARSE_MAX).max(len + len / 2 + 2).next_power_of_two();
+        self.slots.clear();
+        self.slots.resize(size, NO_ROW);
+        let (slots, keys, tables, shift) =
+            (&mut self.slots[..], &all.keys[..len], &all.tables[..len], 64 - size.ilog2());
+        for (position, first) in firsts.iter_mut().enumerate() {
+            let (key, table) = (keys[position], tables[position]);
+            // Cheaper than the placement's hash, which only distinct keys need.
+            let spread = key.wrapping_add(u64::from(table) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            let mut at = (spread >> shift) as usize;
+            loop {
+                // A new key meets an empty slot and so is compared with itself. Only a collision branches.
+                let found = (slots[at] as usize).min(position);
+                if keys[found] == key && tables[found] == table {
+                    (slots[at], *first) = (found as u32, found as u32);
+                    break;
+                }
+                at = (at + 1) & (size - 1);
+            }
+        }
+    }
+
+    /// Lists the first occurrences that have a table, and counts them.
+    #[inline(never)]
+    fn list_firsts(&mut self, tables: &[u16], first_of_key: &[u32]) -> usize {
+        self.firsts.resize(self.firsts.len().max(first_of_key.len()), 0);
+        self.sorted_place.resize(self.firsts.len(), NO_ROW);
+        let (firsts, mut len) = (&mut self.firsts[..], 0);
+        for (position, &first) in (0..first_of_key.len() as u32).zip(first_of_key) {
+            firsts[len] = position;
+            len += usize::from(first == position);
+        }
+        let mut kept = 0;
+        for place in 0..len {
+            let first = firsts[place];
+            (firsts[kept], self.sorted_place[first as usize]) = (first, NO_ROW);
+            kept += usize::from(tables[first as usize] != UNREAD);
+        }
+        kept
+    }
+
+    /// Sorts the first `len` listed keys by shard, and notes where each went.
+    #[inline(never)]
+    fn sort(&mut self, placement: &Placement, all: Keys<'_>, len: usize) -> KeySet {
         self.shard_starts.clear();
         self.shard_starts.resize(placement.shards, 0);
-        for found in &mut self.found[..self.len] {
-            found.shard = placement.shard_of(placement.hash(found.table, found.key)) as u16;
-            self.shard_starts[usize::from(found.shard)] += 1;
+        self.shards.resize(len, 0);
+        let (firsts, starts, sorted_place) =
+            (&self.firsts[..len], &mut self.shard_starts[..], &mut self.sorted_place[..]);
+        for (&first, shard) in firsts.iter().zip(&mut self.shards) {
+            *shard = placement.shard_of(placement.hash(all.tables[first as usize], all.keys[first as usize])) as u16;
         }
-        self.shard_starts.iter_mut().fold(0, |start, count| start + core::mem::replace(count, start));
+        self.shards.iter().for_each(|&shard| starts[usize::from(shard)] += 1);
+        starts.iter_mut().fold(0, |start, count| start + core::mem::replace(count, start));
 
-        let len = self.len;
-        let (mut keys, mut tables, mut counts) = (self.keys.take(len), self.tables.take(len), self.counts.take(len));
-        self.sorted_place.clear();
-        self.sorted_place.extend(self.found[..len].iter().map(|found| {
-            let next = &mut self.shard_starts[usize::from(found.shard)];
-            let place = *next as usize;
-            *next += 1;
-            (keys[place], tables[place], counts[place]) =
-                (found.key, found.table, [found.counts as u32, (found.counts >> 32) as u32]);
-            place as u32
-        }));
-        places.iter_mut().for_each(|place| *place = self.sorted_place.get(*place as usize).copied().unwrap_or(NO_ROW));
-        (KeySet { keys: self.keys.share(keys), tables: self.tables.share(tables) }, self.counts.share(counts))
+        let (mut keys, mut tables) = (self.keys.take(len), self.tables.take(len));
+        let (sorted_keys, sorted_tables) = (&mut keys[..len], &mut tables[..len]);
+        for (&first, &shard) in firsts.iter().zip(&self.shards) {
+            let (first, place) = (first as usize, starts[usize::from(shard)]);
+            (starts[usize::from(shard)], sorted_place[first]) = (place + 1, place);
+            (sorted_keys[place as usize], sorted_tables[place as usize]) = (all.keys[first], all.tables[first]);
+        }
+        KeySet { keys: self.keys.share(keys), tables: self.tables.share(tables) }
     }
 }
 
-/// Whether a key is new is hard to predict, so nothing branches on that: the next free entry gets the key in any case,
-/// and a new key takes it. Only a collision branches.
-#[inline(always)]
-fn add(slots: &mut [u32], found: &mut [Found], len: &mut usize, new: Found) -> u32 {
-    // Cheaper than the placement's hash, which only distinct keys need.
-    let spread = new.key.wrapping_add(u64::from(new.table) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let mut at = ((u128::from(spread) * slots.len() as u128) >> 64) as usize;
-    (found[*len].key, found[*len].table) = (new.key, new.table);
-    loop {
-        let place = slots[at].min(*len as u32);
-        let known = &mut found[place as usize];
-        if known.key == new.key && known.table == new.table {
-            known.counts = known.counts.wrapping_add(select_unpredictable(known.example == new.example, 0, new.counts));
-            (known.example, slots[at]) = (new.example, place);
-            *len += usize::from(place as usize == *len);
-            return place;
-        }
-        at = (at + 1) & (slots.len() - 1);
+/// The sum of the `counts` that each of `len` distinct keys gets from its `places`.
+pub(crate) fn total_counts(places: &[u32], counts: impl IntoIterator<Item = [u32; 2]>, len: usize) -> Bulk<[u32; 2]> {
+    let mut totals = alloc::vec![[0u32; 2]; len];
+    for (&place, counts) in places.iter().zip(counts) {
+        let total = &mut totals[place as usize];
+        *total = [0, 1].map(|count| total[count].saturating_add(counts[count]));
     }
+    totals.into()
 }

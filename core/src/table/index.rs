@@ -11,6 +11,9 @@ const ROW_MASK: u64 = (1 << ROW_BITS) - 1;
 /// No table has the highest number, so no entry looks like this.
 const EMPTY: u64 = u64::MAX;
 
+/// An index of fewer entries costs little, so it is kept sparse, where the first guess is right.
+const SMALL: usize = 1 << 13;
+
 /// The most rows in one shard.
 pub(crate) const SHARD_ROWS_MAX: usize = 1 << ROW_BITS;
 
@@ -76,7 +79,8 @@ impl Index {
 
     #[inline]
     pub(super) fn insert(&mut self, tag: Tag, row: u32) {
-        if (self.len + 1) * 5 > self.entries.len() * 4 {
+        let fifths_in_use = if self.entries.len() < SMALL { 2 } else { 4 };
+        if (self.len + 1) * 5 > self.entries.len() * fifths_in_use {
             self.grow();
         }
         self.place(tag.0 | u64::from(row));
@@ -85,9 +89,8 @@ impl Index {
 
     #[cold]
     fn grow(&mut self) {
-        // Small indexes cost little, and probe faster when they are sparse.
         let len = self.entries.len();
-        let len = if len < 4096 { (len * 2).max(8) } else { len + len / 2 };
+        let len = if len < SMALL { (len * 2).max(8) } else { len + len / 2 };
         let old = core::mem::replace(&mut self.entries, alloc::vec![EMPTY; len]);
         old.into_iter().filter(|&entry| entry != EMPTY).for_each(|entry| self.place(entry));
     }

@@ -17,7 +17,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 pub use admission::MIN_COUNT_MAX;
-pub(crate) use distinct::{Distinct, KeySet};
+pub(crate) use distinct::{Distinct, KeySet, total_counts};
 pub(crate) use pull::Missing;
 pub(crate) use push::{Action, RowPush, add, compensate_delay};
 pub(crate) use shard::Shard;

@@ -109,14 +109,17 @@ fn rows_of(holding: &Holding) -> BTreeMap<Name, Row> {
 
 /// `len` draws from `universe` keys, which lie around 0 and the highest key, and are the same in both tables.
 fn lane(number: u32, len: u64, universe: u64, config: &Config, rng: &mut KeyedRng) -> LanePush {
-    let mut distinct = Distinct::default();
-    distinct.start(len as usize);
-    for _ in 0..len {
-        distinct.next_example();
-        let key = rng.below(universe).wrapping_sub(universe / 2);
-        distinct.add(rng.below(2) as u16, key, [1, u32::from(rng.below(4) == 0)]);
-    }
-    let (keys, counts) = distinct.finish(&config.placement(), &mut []);
+    let (keys, tables): (Vec<_>, Vec<_>) =
+        (0..len).map(|_| (rng.below(universe).wrapping_sub(universe / 2), rng.below(2) as u16)).unzip();
+    let mut places = Vec::new();
+    let distinct = Distinct::default().find(&config.placement(), Keys { keys: &keys, tables: &tables }, &mut places);
+    let found = places.iter().map(|&place| (distinct.keys[place as usize], distinct.tables[place as usize]));
+    assert!(found.eq(keys.iter().copied().zip(tables.iter().copied())));
+    assert_eq!(distinct.len(), keys.iter().zip(&tables).collect::<alloc::collections::BTreeSet<_>>().len());
+    let (counts, keys) = (
+        total_counts(&places, core::iter::repeat_with(|| [1, u32::from(rng.below(4) == 0)]), distinct.len()),
+        distinct,
+    );
     let values: Vec<f32> = (0..keys.len() * WIDTH).map(|_| rng.symmetric(1.0)).collect();
     LanePush { lane: number, keys, counts, values: values.into(), ..LanePush::default() }
 }

@@ -11,7 +11,7 @@ use crate::Result;
 use crate::client::Pulled;
 use crate::protocol::{Bulk, DensePush, Effect, LanePush, Push, Request};
 use crate::store::{Apply, Config, Holding, Mode, VectorId};
-use crate::table::{Distinct, KeySet, Missing};
+use crate::table::{Distinct, KeySet, Keys, Missing, total_counts};
 
 impl Stretch<'_> {
     /// `local` keeps the optimizer's state from round to round. Each difference is divided by `workers`.
@@ -93,15 +93,12 @@ impl Stretch<'_> {
 
     fn keys_of_round(&self, round: usize, distinct: &mut Distinct, local: &Holding) -> (KeySet, Bulk<[u32; 2]>) {
         let lanes: Vec<_> = (0..round).flat_map(|ahead| self.queue.taking_part(ahead)).collect();
-        distinct.start(lanes.iter().map(|lane| lane.keys.len()).sum());
-        for lane in lanes {
-            distinct.next_example();
-            for ((&table, &key), &counts) in lane.keys.tables.iter().zip(lane.keys.keys.iter()).zip(lane.counts.iter())
-            {
-                distinct.add(table, key, counts);
-            }
-        }
-        distinct.finish(&local.tables.rules.placement, &mut [])
+        let keys: Vec<_> = lanes.iter().flat_map(|lane| lane.keys.keys.iter().copied()).collect();
+        let (tables, mut places): (Vec<_>, _) =
+            (lanes.iter().flat_map(|lane| lane.keys.tables.iter().copied()).collect(), Vec::new());
+        let keys = distinct.find(&local.tables.rules.placement, Keys { keys: &keys, tables: &tables }, &mut places);
+        let counts = total_counts(&places, lanes.iter().flat_map(|lane| lane.counts.iter().copied()), keys.len());
+        (keys, counts)
     }
 
     /// Gives what each lane did in the round, without its keys, and the number of micro-batches.

@@ -107,10 +107,9 @@ impl Queue {
                         }
                     });
                 }
-                prepared.row_of_key.clear();
-                scratch.distinct.start(batch.keys().len());
-                scratch.distinct.add_batch(batch, table_of_slot, *label, &mut prepared.row_of_key);
-                (prepared.keys, prepared.counts) = scratch.distinct.finish(placement, &mut prepared.row_of_key);
+                let (distinct, places) = (&mut scratch.distinct, &mut prepared.row_of_key);
+                prepared.keys = distinct.find_in_batch(placement, batch, table_of_slot, places);
+                prepared.counts = distinct.count(batch, *label, places, prepared.keys.len());
             })?;
             self.ready.extend(self.spare.drain(first..first + filled));
         }

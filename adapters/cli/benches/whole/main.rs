@@ -10,7 +10,7 @@ mod server;
 
 use std::path::Path;
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 
 type Topic = fn(&Path);
 const TOPICS: [(&str, Topic); 7] = [

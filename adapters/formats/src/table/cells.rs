@@ -102,9 +102,15 @@ pub(crate) fn category_key(cell: &[u8], decimal: Decimal) -> u64 {
     }
     const LAST_BUT_ONE: [u8; 256] = endings(b".,0", b"uUsS");
     const LAST: [u8; 256] = endings(b"0", b"eE");
+    #[inline(never)]
+    fn of_any_length(text: &[u8]) -> u64 {
+        text_key(text)
+    }
+    // Of the hash's many paths, only those of short text are worth the registers of the caller's loop.
     match *cell {
-        [.., a, b] if LAST_BUT_ONE[a as usize] & LAST[b as usize] != 0 => text_key(canonical(cell, decimal)),
-        _ => text_key(cell),
+        [.., a, b] if LAST_BUT_ONE[a as usize] & LAST[b as usize] != 0 => of_any_length(canonical(cell, decimal)),
+        _ if cell.len() <= 8 => text_key(cell),
+        _ => of_any_length(cell),
     }
 }
 

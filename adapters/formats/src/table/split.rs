@@ -49,16 +49,24 @@ impl Splitter {
     /// Splits at every separator. That is all there is to do if the row has no quote, space or foreign letter.
     #[inline]
     fn split_bare(&mut self, row: &[u8], separator: u8) -> Result<bool, Cause> {
+        const GROUP: usize = 10;
         self.spans.clear();
         let (mut start, mut unusual) = (0, 0);
         for base in (0..row.len()).step_by(64) {
             let (mut separators, low) = masks_at(row, base, separator);
             unusual |= low & !separators;
-            self.spans.extend((0..separators.count_ones()).map(|_| {
-                let end = base as u32 + separators.trailing_zeros();
-                separators &= separators - 1;
-                (std::mem::replace(&mut start, end + 1), end)
-            }));
+            // Spans are written in whole groups and the spare ones cut off, so the loop's length is easy to predict.
+            let (len, last) = (self.spans.len() + separators.count_ones() as usize, separators.checked_ilog2());
+            let mut next = start;
+            while separators != 0 {
+                self.spans.extend((0..GROUP).map(|_| {
+                    let end = base as u32 + separators.trailing_zeros();
+                    separators &= separators.wrapping_sub(1);
+                    (std::mem::replace(&mut next, end + 1), end)
+                }));
+            }
+            self.spans.truncate(len);
+            start = last.map_or(start, |last| base as u32 + last + 1);
             if self.spans.len() > COLUMNS_MAX {
                 return if row.contains(&b'"') { Ok(false) } else { Err(too_many_cells()) };
             }
