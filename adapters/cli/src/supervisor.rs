@@ -82,8 +82,10 @@ pub(crate) fn run(invocation: &Invocation<'_>, job: &Job, stop: &AtomicBool) -> 
     let mut flags =
         vec![format!("--coordinator={address}"), format!("--servers={servers}"), format!("--workers={workers}")];
     if job.get("threads").is_none() {
-        let cores = job.thread_count();
-        flags.push(format!("--threads={}", (cores / (servers + workers)).max(1)));
+        // In sync mode servers and workers take turns, so each kind can have all the cores.
+        let in_turns = job.get("mode").is_none_or(|mode| mode == "sync");
+        let at_once = if in_turns { servers.max(workers) } else { servers + workers };
+        flags.push(format!("--threads={}", (job.thread_count() / at_once).max(1)));
     }
     let names = (0..servers).map(|rank| (Role::Server, rank)).chain((0..workers).map(|rank| (Role::Worker, rank)));
     let members = names.map(|(role, rank)| Member { role, rank, process: None, restarts: (0, None) }).collect();
