@@ -129,22 +129,37 @@ fn in_fours<const N: usize>(
     gradient: &[f32],
     rule: impl Fn(f32x4, &mut [f32x4; N], f32x4) -> f32x4,
 ) {
-    let mut step = |at: usize, len: usize, weights: &mut [f32]| {
-        let load = |from: &[f32]| {
-            let mut four = [0.0; 4];
-            four[..len].copy_from_slice(&from[at..at + len]);
-            f32x4::from_array(four)
-        };
-        let mut states: [f32x4; N] = core::array::from_fn(|index| load(state[index]));
-        let updated = rule(load(weights), &mut states, load(gradient));
-        weights[at..at + len].copy_from_slice(&updated.to_array()[..len]);
-        for (column, four) in state.iter_mut().zip(states) {
-            column[at..at + len].copy_from_slice(&four.to_array()[..len]);
-        }
+    let (len, gradient) = (weights.len(), &gradient[..weights.len()]);
+    let mut state: [&mut [f32]; N] = core::array::from_fn(|index| &mut core::mem::take(&mut state[index])[..len]);
+    let whole = len / 4 * 4;
+    for at in (0..whole).step_by(4) {
+        apply::<N, 4>(weights, &mut state, gradient, at, &rule);
+    }
+    for at in whole..len {
+        apply::<N, 1>(weights, &mut state, gradient, at, &rule);
+    }
+}
+
+/// Runs `rule` on the `LEN` weights at `at`.
+#[inline(always)]
+fn apply<const N: usize, const LEN: usize>(
+    weights: &mut [f32],
+    state: &mut [&mut [f32]; N],
+    gradient: &[f32],
+    at: usize,
+    rule: &impl Fn(f32x4, &mut [f32x4; N], f32x4) -> f32x4,
+) {
+    let load = |from: &[f32]| {
+        let mut four = [0.0; 4];
+        four[..LEN].copy_from_slice(&from[at..at + LEN]);
+        f32x4::from_array(four)
     };
-    let whole = weights.len() / 4 * 4;
-    (0..whole).step_by(4).for_each(|at| step(at, 4, weights));
-    (whole..weights.len()).for_each(|at| step(at, 1, weights));
+    let mut states: [f32x4; N] = core::array::from_fn(|index| load(state[index]));
+    let updated = rule(load(weights), &mut states, load(gradient));
+    weights[at..at + LEN].copy_from_slice(&updated.to_array()[..LEN]);
+    for (column, four) in state.iter_mut().zip(states) {
+        column[at..at + LEN].copy_from_slice(&four.to_array()[..LEN]);
+    }
 }
 
 /// Whether no value is infinite or NaN. It has no early exit, so it vectorises.

@@ -28,8 +28,8 @@ impl Tag {
     }
 }
 
-/// Growing reads no row, because an entry's place follows from its own bits. It grows by half, which keeps it between
-/// 10 and 15 bytes a key.
+/// Growing reads no row, because an entry's place follows from its own bits. It grows by a fifth, which keeps it
+/// between 10 and 12 bytes a key.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Index {
     entries: Vec<u64>,
@@ -90,7 +90,7 @@ impl Index {
     #[cold]
     fn grow(&mut self) {
         let len = self.entries.len();
-        let len = if len < SMALL { (len * 2).max(8) } else { len + len / 2 };
+        let len = if len < SMALL { (len * 2).max(8) } else { len + len / 5 };
         let old = core::mem::replace(&mut self.entries, alloc::vec![EMPTY; len]);
         old.into_iter().filter(|&entry| entry != EMPTY).for_each(|entry| self.place(entry));
     }

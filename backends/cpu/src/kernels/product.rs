@@ -190,38 +190,38 @@ impl<'a, M: Multiplier> Product<'a, M> {
         let vectors = self.columns.div_ceil(lanes);
         let panels = vectors.div_ceil(TILE_VECTORS_MAX.min(M::Simd::REGISTERS / 8));
         for (block, row) in part.chunks_mut(BLOCK_ROWS * self.columns).zip((first_row..).step_by(BLOCK_ROWS)) {
-            // Panels of about one width, since a last one of a single vector would leave the processor half idle.
-            for panel in (0..panels).map(|panel| calc_split_array_interval(vectors, panel, panels)) {
-                let place = Place { row, level: 0, column: panel.start * lanes };
-                match panel.len() {
-                    1 => self.strip::<1>(block, place),
-                    2 => self.strip::<2>(block, place),
-                    3 if M::Simd::REGISTERS > 16 => self.strip::<3>(block, place),
-                    4 if M::Simd::REGISTERS > 16 => self.strip::<4>(block, place),
-                    _ => unreachable!("a tile fits the registers"),
+            // All panels of a level come before the next level, so its share of `a` stays in the second-level cache.
+            for level in (0..self.depth).step_by(PANEL_DEPTH) {
+                // Panels of about one width, since a last one of a single vector would leave the processor half idle.
+                for panel in (0..panels).map(|panel| calc_split_array_interval(vectors, panel, panels)) {
+                    let place = Place { row, level, column: panel.start * lanes };
+                    match panel.len() {
+                        1 => self.strip::<1>(block, place),
+                        2 => self.strip::<2>(block, place),
+                        3 if M::Simd::REGISTERS > 16 => self.strip::<3>(block, place),
+                        4 if M::Simd::REGISTERS > 16 => self.strip::<4>(block, place),
+                        _ => unreachable!("a tile fits the registers"),
+                    }
                 }
             }
         }
     }
 
-    /// Computes `N` vectors of each row of `block`.
-    fn strip<const N: usize>(&self, block: &mut [f32], place: Place) {
+    /// Adds one panel's share to `N` vectors of each row of `block`.
+    fn strip<const N: usize>(&self, block: &mut [f32], mut place: Place) {
         self.multiplier.enable(
             #[inline(always)]
-            || {
+            move || {
                 let mut panel = [[self.multiplier.simd().zero(); N]; PANEL_DEPTH];
-                for level in (0..self.depth).step_by(PANEL_DEPTH) {
-                    let panel = &mut panel[..PANEL_DEPTH.min(self.depth - level)];
-                    let mut place = Place { level, ..place };
-                    if self.b.transposed {
-                        self.pack_transposed(panel, place)
-                    } else {
-                        self.pack(panel, place)
-                    }
-                    for tile in block.chunks_mut(TILE_ROWS * self.columns) {
-                        self.tile(tile, panel, place);
-                        place.row += TILE_ROWS;
-                    }
+                let panel = &mut panel[..PANEL_DEPTH.min(self.depth - place.level)];
+                if self.b.transposed {
+                    self.pack_transposed(panel, place)
+                } else {
+                    self.pack(panel, place)
+                }
+                for tile in block.chunks_mut(TILE_ROWS * self.columns) {
+                    self.tile(tile, panel, place);
+                    place.row += TILE_ROWS;
                 }
             },
         );
