@@ -120,18 +120,19 @@ impl Layout {
                 return Err(error!(Usage, "the model has {count} {what}; the limit is {limit}"));
             }
         }
-        check_names("table", self.tables.iter())?;
-        check_names("parameter", self.parameters.iter().map(|parameter| &parameter.name))
+        // A table's keys are placed by its name in lower case.
+        check_names("table", self.tables.iter().map(|name| name.to_lowercase()))?;
+        check_names("parameter", self.parameters.iter().map(|parameter| parameter.name.clone()))
     }
 }
 
-fn check_names<'a>(what: &str, names: impl Iterator<Item = &'a String>) -> Result<()> {
+fn check_names(what: &str, names: impl Iterator<Item = String>) -> Result<()> {
     let mut seen = hashbrown::HashSet::new();
     for name in names {
         if name.len() > NAME_BYTES_MAX {
             return Err(error!(Usage, "a {what}'s name has {} bytes; the limit is {NAME_BYTES_MAX}", name.len()));
         }
-        if !seen.insert(name) {
+        if let Some(name) = seen.replace(name) {
             return Err(error!(Usage, "two {what}s are called `{name}`"));
         }
     }

@@ -16,7 +16,7 @@ const TRAIN_EXAMPLES: &str = "Examples:
   oarlock train tuesday.csv --init-from monday --decay 0.98 --delete-below 0.8 --out tuesday
   oarlock train --config job.toml
 
-Each flag is also a key of the job file: batch_size for --batch-size. Flags win.";
+Each flag under a heading is also a key of the job file: batch_size for --batch-size. Flags win.";
 
 const SERVER_KEYS: [&str; 9] =
     ["listen", "out", "advertise", "tls", "insecure", "peer_timeout", "threads", "backend", "device"];

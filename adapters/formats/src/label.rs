@@ -30,6 +30,17 @@ impl LabelRule {
         }
     }
 
+    /// The label at `place` among a row's. `--positive` is meant for the first, so a later one may be spelled plainly.
+    #[inline]
+    pub(crate) fn label_at(&self, place: usize, text: &[u8], kind: LabelKind) -> Result<f32, Cause> {
+        match self.label(text, kind) {
+            Ok(0.0) if place > 0 && !self.positive.is_empty() => {
+                Ok(Self::new(&[], self.decimal).label(text, kind).unwrap_or(0.0))
+            }
+            label => label,
+        }
+    }
+
     /// Whether `text` could stand where a label does, in a row that is only scored.
     pub(crate) fn is_plausible(&self, text: &[u8]) -> bool {
         cell_number(text, self.decimal).is_ok() || self.label(text, LabelKind::Binary).is_ok()

@@ -158,13 +158,8 @@ impl Reader {
         if !unknown.is_empty() {
             self.notes.push(format!("the model has no slot for {}", listed(unknown)));
         }
-        let is_positive = |row| {
-            batch
-                .row_labels(row)
-                .iter()
-                .zip(&recipe.labels)
-                .any(|(&value, label)| value == 1.0 && label.kind == LabelKind::Binary)
-        };
+        let first_binary = recipe.labels.iter().position(|label| label.kind == LabelKind::Binary);
+        let is_positive = |row| first_binary.is_some_and(|place| batch.row_labels(row)[place] == 1.0);
         if purpose.labelled && !recipe.positive.is_empty() && !(0..batch.rows()).any(is_positive) {
             let (rows, values) = (batch.rows(), listed(&recipe.positive));
             self.notes.push(format!("no label in the first {rows} rows is among the --positive values {values}"));

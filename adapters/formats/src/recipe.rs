@@ -1,5 +1,7 @@
 //! What is learned from the data before training, and kept with the model.
 
+use std::collections::BTreeSet;
+
 use oarlock_core::dataset::{DenseSlot, Label, LabelKind, Schema};
 use oarlock_core::{Result, error};
 use serde::{Deserialize, Serialize};
@@ -114,7 +116,7 @@ impl Recipe {
             positive: options.positive.clone(),
             weight: options.weight.clone(),
             features: Vec::new(),
-            ignored: options.ignore.clone(),
+            ignored: BTreeSet::from_iter(&options.ignore).into_iter().cloned().collect(),
             padding_key: options.padding_key,
             columns: Vec::new(),
             no_header: options.no_header,
@@ -202,6 +204,13 @@ impl Recipe {
             && (self.format != Format::Libsvm || self.schema().sparse.len() == 1);
         if !is_sound {
             return Err(error!(Model, "the model's description of its input is damaged"));
+        }
+        if let Some(twice) = self.labels[1..].iter().find(|label| folded(&label.name) == folded(&self.labels[0].name)) {
+            let name = &twice.name;
+            return Err(error!(
+                Usage,
+                "`{name}` is both the job's label and a head's own; give every head its `label`"
+            ));
         }
         if self.features.len() > COLUMNS_MAX || self.schema().dense_width() > ROW_KEYS_MAX {
             return Err(error!(Input, "a row has at most {COLUMNS_MAX} slots and {ROW_KEYS_MAX} dense floats"));

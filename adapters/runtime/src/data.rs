@@ -47,6 +47,18 @@ impl Data {
         Self(Kind::Source(source))
     }
 
+    /// A folder among these paths whose listing would come to hold the files of `out`.
+    pub(crate) fn folder_around(&self, out: &str) -> Option<&String> {
+        let (Kind::Paths(patterns), out) = (&self.0, std::path::absolute(out).ok()?) else { return None };
+        // A listing passes over such names, and `..` leads out again.
+        let is_listed = |inner: &Path| inner.iter().all(|name| !name.to_string_lossy().starts_with(['_', '.']));
+        let holds_out = |pattern: &&String| {
+            std::path::absolute(pattern)
+                .is_ok_and(|folder| folder.is_dir() && out.strip_prefix(folder).is_ok_and(is_listed))
+        };
+        patterns.iter().find(holds_out)
+    }
+
     /// Finds the files.
     pub(crate) fn find(&self, storage: &Storage) -> Result<Found> {
         let files = match &self.0 {
@@ -245,6 +257,11 @@ impl Found {
 }
 
 impl Job {
+    /// The names of the files that the job's data and file list stand for, in the order in which they are read.
+    pub fn data_files(&self) -> Result<Vec<String>> {
+        Ok(self.listed_data()?.find(&self.storage())?.inputs().iter().map(|input| input.name().into()).collect())
+    }
+
     pub(crate) fn storage(&self) -> Storage {
         let mut settings = Settings::default();
         settings.hdfs_name = self.hdfs_name.clone();

@@ -43,7 +43,7 @@ struct Sum([i64; SUM_WORDS as usize]);
 
 impl Vectors {
     pub(crate) fn run(&self, gpu: &Arc<Gpu>, op: VectorOp<'_>) -> Result<f64> {
-        let mut request = Request::new(op);
+        let mut request = Request::new(op)?;
         let len = request.len()?;
         let mut sums = [(); 2].map(|()| Sum([0; _]));
         let mut stations = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -111,7 +111,7 @@ impl Station {
 }
 
 impl<'a> Request<'a> {
-    fn new(op: VectorOp<'a>) -> Self {
+    fn new(op: VectorOp<'a>) -> Result<Self> {
         let reads = |code, read, shares| Self { code, read, shares, ..Self::default() };
         let changes = |code, changed, b, c, coefficient| Self {
             code,
@@ -120,7 +120,7 @@ impl<'a> Request<'a> {
             coefficients: [coefficient, None, None],
             shares: [0.0; 2],
         };
-        match op {
+        Ok(match op {
             VectorOp::Dot { u, v } => reads(kernels::DOT, [Some(u), Some(v), None], [1.0, 0.0]),
             VectorOp::Combine { w, c, u, v } => Self {
                 coefficients: [(c != 0.0).then_some(c), u.map(|u| u.0), v.map(|v| v.0)],
@@ -139,7 +139,8 @@ impl<'a> Request<'a> {
             VectorOp::Penalty { g, x, l1, l2 } => {
                 Self { shares: [l2, l1], ..changes(kernels::PENALTY, g, Some(x), None, Some(l2)) }
             }
-        }
+            _ => return Err(error!(Backend, "the Vulkan backend does not have this vector operation")),
+        })
     }
 
     fn operands(&self) -> [Option<&[f32]>; 3] {

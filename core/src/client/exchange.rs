@@ -301,6 +301,7 @@ impl Client {
             _ if !crate::optimizer::all_finite(values) => Err(error!(Diverged, "a value for {what} is not finite")),
             _ => Ok(()),
         };
+        let is_gradient = matches!(exchange.mode, UpdateMode::AddGradient | UpdateMode::AsyncSgd);
         let mut dense = Vec::new();
         for &(segment, values, base) in &exchange.dense {
             self.own(segment.owner)?;
@@ -309,6 +310,7 @@ impl Client {
             if !base.is_empty() {
                 fitting(base, segment.size(), "the dense parameter")?;
             }
+            dense.retain(|earlier: &DensePush| is_gradient || earlier.offset != segment.start);
             dense.push(DensePush {
                 lane: self.trainer,
                 offset: segment.start,
@@ -322,7 +324,6 @@ impl Client {
             .iter()
             .try_for_each(|(_, keys, values)| fitting(values, keys.len() * width, "this list of keys"))?;
         let (keys, places) = self.distinct_keys(&exchange.rows)?;
-        let is_gradient = matches!(exchange.mode, UpdateMode::AddGradient | UpdateMode::AsyncSgd);
         let mut values = alloc::vec![0.0; keys.len() * width];
         let rows = exchange.rows.iter().filter(|_| !zeroing).flat_map(|(_, _, values)| values.chunks(width.max(1)));
         for (&place, row) in places.iter().zip(rows) {

@@ -24,6 +24,7 @@ pub enum SyncObject {
 #[non_exhaustive]
 pub enum Imbalance {
     /// A server got more than twice, or less than half, the mean number of keys.
+    #[non_exhaustive]
     Server {
         /// Its rank.
         server: usize,
@@ -31,6 +32,7 @@ pub enum Imbalance {
         ratio: f64,
     },
     /// A trainer spent more than twice the median time on its forward and backward passes.
+    #[non_exhaustive]
     Trainer {
         /// Its number, which is its lane.
         trainer: usize,

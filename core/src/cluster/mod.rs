@@ -16,7 +16,7 @@ pub use coordinator::{CoordinatorPorts, coordinate, turn_away};
 pub(crate) use member::Attendance;
 pub use member::{MemberPorts, attend};
 pub use notice::{Activity, Fetched, Notice, Pace, Phases, Vitals};
-pub use plan::{MEMBERS_MAX, Member, Plan, Role, Topology};
+pub use plan::{Member, Plan, Role, Topology};
 pub(crate) use search::Search;
 
 /// How often a waiting member looks for a request to stop, and a busy worker reports.

@@ -11,7 +11,7 @@ use crate::dataset::Dealing;
 use crate::{Result, error};
 
 /// The most servers, and the most workers, in a job.
-pub const MEMBERS_MAX: usize = 4096;
+pub(crate) const MEMBERS_MAX: usize = 4096;
 
 /// How a model is trained. The model's shape and rules are in its [`Config`](crate::store::Config).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

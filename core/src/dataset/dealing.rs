@@ -12,7 +12,7 @@ use crate::store::LANES_MAX;
 use crate::{Result, error};
 
 /// The most rows in one step.
-pub const BATCH_SIZE_MAX: usize = 1 << 22;
+pub(crate) const BATCH_SIZE_MAX: usize = 1 << 22;
 
 /// The order of an epoch's rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

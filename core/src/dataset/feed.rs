@@ -103,11 +103,6 @@ impl Feed {
         self.lanes.clone()
     }
 
-    /// Changes the order of later epochs.
-    pub fn set_shuffle(&mut self, shuffle: Shuffle, window: usize, seed: u64) {
-        self.dealing = Dealing { shuffle, window, seed, ..self.dealing };
-    }
-
     /// An empty micro-batch to fill.
     pub fn micro_batch(&self) -> MicroBatch {
         MicroBatch { batch: Batch::new(self.source.schema()), ..MicroBatch::default() }

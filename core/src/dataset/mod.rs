@@ -14,7 +14,7 @@ mod tests;
 
 pub use batch::Batch;
 pub(crate) use dealing::Position;
-pub use dealing::{BATCH_SIZE_MAX, Dealing, Shuffle};
+pub use dealing::{Dealing, Shuffle};
 pub use feed::{Feed, MicroBatch};
 pub use held::Held;
 pub use rows::Rows;

@@ -12,7 +12,7 @@ use super::tensors::{Header, TensorReader, TensorWriter};
 use crate::optimizer::all_finite;
 use crate::ports::{Threads, try_for_each};
 use crate::store::{Config, Holding, VectorId};
-use crate::table::rows::{HEAD_WORDS, SHOW, floats, floats_mut, key_of};
+use crate::table::rows::{HEAD_WORDS, LAST_SEEN, SHOW, STEP_MAX, floats, floats_mut, key_of};
 use crate::table::{Rules, Shard};
 use crate::{Result, error};
 
@@ -175,6 +175,9 @@ impl Encoded {
             let row = shard.insert(hash.ok_or_else(|| error!(Model, "a key lies in the wrong shard"))?, table, key)?;
             let row = shard.rows.get_mut(row);
             copy_row(&mut row[SHOW..HEAD_WORDS], counts, place);
+            if row[LAST_SEEN] > STEP_MAX {
+                return Err(error!(Model, "a row was last seen at a step past {STEP_MAX}"));
+            }
             let (row_weights, row_state) = floats_mut(row).split_at_mut(width);
             copy_row(row_weights, weights, place);
             if plan.keeps_row_state && !state.is_empty() {

@@ -136,6 +136,7 @@ pub struct LaneOutput {
 /// `l1` and `l2` are penalties; `sign(0)` is 0.
 #[derive(Debug)]
 #[allow(missing_docs, reason = "each variant's formula names its fields")]
+#[non_exhaustive]
 pub enum VectorOp<'a> {
     /// Gives `Σ u·v`.
     Dot { u: &'a [f32], v: &'a [f32] },

@@ -20,7 +20,7 @@ use crate::table::{Action, Keys, RowPush, Tables, add};
 use crate::{Result, error};
 
 /// The most vectors that exist at once, the columns of matrices included.
-pub const VECTORS_MAX: usize = 4096;
+pub(crate) const VECTORS_MAX: usize = 4096;
 
 /// Names a vector. A number is never used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -13,7 +13,7 @@ const MARK_BITS: u32 = 64 - 2 * COUNT_BITS;
 const MARK_MASK: u64 = (1 << MARK_BITS) - 1;
 
 /// The highest `min_count`.
-pub const MIN_COUNT_MAX: u32 = 1 << COUNT_BITS;
+pub(crate) const MIN_COUNT_MAX: u32 = 1 << COUNT_BITS;
 
 /// Eight bytes for each waiting key: its shows, its clicks and 40 bits of its hash, from the highest bit down.
 #[derive(Clone, Debug, Default)]

@@ -16,7 +16,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-pub use admission::MIN_COUNT_MAX;
+pub(crate) use admission::MIN_COUNT_MAX;
 pub(crate) use distinct::{Distinct, KeySet, total_counts};
 pub(crate) use pull::Missing;
 pub(crate) use push::{Action, RowPush, add, compensate_delay};
@@ -31,7 +31,7 @@ use crate::segment::calc_split_array_interval;
 use crate::{Result, error};
 
 /// The most shards in a model.
-pub const SHARDS_MAX: usize = 1 << 16;
+pub(crate) const SHARDS_MAX: usize = 1 << 16;
 /// Fewer keys than this are not worth a thread of their own.
 const TASK_KEYS_MIN: usize = 256;
 

@@ -64,8 +64,8 @@ impl Tables {
         lists_max: usize,
         threads: &dyn Threads,
     ) -> Result<()> {
-        // Eviction moves rows.
-        let stay = self.rules.max_keys.is_none();
+        // Eviction moves rows, and rows without weights are not looked for.
+        let stay = self.rules.max_keys.is_none() && self.rules.row.width() > 0;
         let mut found: Vec<_> = lists.iter().map(|_| self.pulled.spare.pop().unwrap_or_default()).collect();
         let work = lists.iter().zip(outputs).zip(&mut found).map(|((list, into), rows)| {
             rows.resize(if stay { list.len() } else { 0 }, Spot::default());

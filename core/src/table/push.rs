@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use wide::f32x4;
 
-use super::rows::{CLICK, LAST_SEEN, SHOW, floats_mut};
+use super::rows::{CLICK, LAST_SEEN, SHOW, STEP_MAX, floats_mut};
 use super::shape::{Shape, with_shape};
 use super::spot::{AHEAD, Shards, Spot, misplaced};
 use super::{Keys, Rules, Shard, Tables};
@@ -15,7 +15,7 @@ use crate::segment::calc_split_array_interval;
 use crate::{Result, error};
 
 /// While a step's gradients are merged, a row's `last seen` holds this bit and the place of its sum.
-const MERGING: u32 = 1 << 31;
+const MERGING: u32 = STEP_MAX + 1;
 
 /// What one lane sends for its keys.
 #[derive(Clone, Copy, Debug)]
@@ -84,7 +84,7 @@ impl Tables {
         }
         self.merges.resize_with(tasks.max(self.merges.len()), Merge::default);
         let (rules, total, mut rest) = (&self.rules, self.shards.len(), &mut self.shards[..]);
-        let step = step.min(u64::from(MERGING - 1)) as u32;
+        let step = step.min(STEP_MAX.into()) as u32;
         let writers = self.merges.iter_mut().enumerate().map(|(task, merge)| {
             let range = calc_split_array_interval(total, task, tasks);
             let shards = rest.split_off_mut(..range.len()).unwrap_or_default();

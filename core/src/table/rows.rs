@@ -11,6 +11,8 @@ pub(crate) const HEAD_WORDS: usize = 5;
 pub(crate) const SHOW: usize = 2;
 pub(crate) const CLICK: usize = 3;
 pub(crate) const LAST_SEEN: usize = 4;
+/// Later steps count as this one. The bit above it is a push's mark.
+pub(crate) const STEP_MAX: u32 = u32::MAX >> 1;
 
 /// How rows of `stride` words fill chunks.
 #[derive(Clone, Copy, Debug)]

@@ -62,8 +62,8 @@ pub(super) fn predict(job: &Job, matches: &ArgMatches) -> Outcome {
 fn write_whole<T>(name: &str, job: &Job, write: impl FnOnce(&mut File) -> Result<io::Result<T>>) -> Result<T> {
     let failed = |cause: io::Error| error!(Storage, "{name}: {cause}");
     let path = std::fs::canonicalize(name).unwrap_or_else(|_| name.into());
-    let inputs: Vec<String> = job.get("data").and_then(|data| serde_json::from_value(data).ok()).unwrap_or_default();
-    if inputs.iter().any(|input| std::fs::canonicalize(input).is_ok_and(|input| input == path)) {
+    let is_output = |input: &String| std::fs::canonicalize(input).is_ok_and(|input| input == path);
+    if path.is_file() && job.data_files()?.iter().any(is_output) {
         return Err(error!(Usage, "{name} is the input, which the output would replace"));
     }
     // A device or a named pipe cannot be replaced.

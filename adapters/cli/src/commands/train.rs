@@ -1,6 +1,7 @@
 //! `oarlock train`.
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use clap::ArgMatches;
 use indicatif::{DecimalBytes, HumanCount};
@@ -9,6 +10,7 @@ use oarlock_runtime::{Job, Preview, Report, Trainer};
 
 use super::print;
 use super::score::{metric_lines, warn_of_one_class};
+use crate::arguments::text;
 use crate::{Invocation, Outcome, signals, supervisor};
 
 pub(super) fn run(job: Job, matches: &ArgMatches, invocation: &Invocation<'_>) -> Outcome {
@@ -22,12 +24,31 @@ pub(super) fn run(job: Job, matches: &ArgMatches, invocation: &Invocation<'_>) -
     let Some(out) = job.get("out") else {
         return Err(error!(Usage, "say where the model goes, with --out DIR").into());
     };
+    let places = |name| matches.indices_of(name).into_iter().flatten().collect::<Vec<_>>();
+    if let data @ [_, _, ..] = &places("data")[..]
+        && places("test").iter().any(|test| data.contains(&(test + 1)))
+    {
+        return Err(error!(
+            Usage,
+            "--test takes one name, so the next would be trained on; quote a glob, or repeat --test"
+        )
+        .into());
+    }
     let stop = signals::stop_flag()?;
     supervisor::follow(&stop);
     trainer = trainer.stop_when(stop.clone());
     let report = match trainer.member()? {
         Some(_) => trainer.take_part()?,
-        None if job.get("servers").or(job.get("workers")).is_some() => return supervisor::run(invocation, &job, &stop),
+        None if job.get("servers").or(job.get("workers")).is_some() => {
+            if let Some(file) = text(matches, "config").filter(|file| {
+                file.starts_with("/dev/") && !file.starts_with("/dev/shm/") || !Path::new(file).is_file()
+            }) {
+                return Err(
+                    error!(Usage, "{file} can be read only once, but each member reads it; save it to a file").into()
+                );
+            }
+            return supervisor::run(invocation, &job, &stop);
+        }
         None => Some(trainer.run()?),
     };
     drop(trainer);

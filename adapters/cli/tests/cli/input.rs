@@ -104,3 +104,38 @@ fn a_bad_row_is_named_or_skipped() {
     let scores = folder.scores(&format!("{} t.svm --skip-bad-rows 2", out(&report)));
     assert_eq!(scores.iter().map(|score| score.is_nan()).collect::<Vec<_>>(), [false, true, false, true]);
 }
+
+#[test]
+fn a_decimal_comma_holds_for_files_too_short_to_show_it() {
+    let folder = Folder::new();
+    folder.write("de.csv", &format!("click;price\n{}", "0;2,5\n0;5,5\n1;5.500\n".repeat(300)));
+    folder.write("alone.csv", "click;price\n1;5.500\n");
+    folder.write("beside.csv", "click;price\n1;5.500\n0;2,5\n");
+    folder.run("train de.csv --model lr --batch-size 8 --out m");
+    let alone = folder.scores("m alone.csv")[0];
+    assert!(alone > 0.5 && alone == folder.scores("m beside.csv")[0]);
+}
+
+#[test]
+fn each_head_gets_its_own_label() {
+    let folder = Folder::new();
+    let graph = |first: &str| {
+        let nodes = "nodes = [{ name = 'a', op = 'wide' }, { name = 'b', op = 'wide' }]";
+        format!(
+            "[graph]\n{nodes}\nheads = [{{ input = 'a', name = 'first' {first} }}, {{ input = 'b', label = 'click' }}]"
+        )
+    };
+    folder.write("t.csv", &format!("deal,click,city\n{}", "won,0,x\nlost,1,y\n".repeat(50)));
+    folder.write("job.toml", &graph(", label = 'deal'"));
+    let heads = folder.train("t.csv --config job.toml --positive won --test t.csv")["test"]["heads"].take();
+    assert_eq!([&heads["first"]["auc"], &heads["click"]["auc"]], [1.0, 1.0]);
+    folder.write("job.toml", &graph(""));
+    folder.refuses("train t.csv --config job.toml --out m", 2, "every head");
+}
+
+#[test]
+fn names_that_differ_only_in_case_share_no_table() {
+    let folder = Folder::new();
+    folder.write("t.csv", "click,a,A\n1,x,x\n");
+    folder.refuses("train t.csv --out m", 2, "two tables");
+}

@@ -64,6 +64,8 @@ fn tables_stay_within_their_bounds() {
     // Eviction leaves an eighth of the room free, and takes the rarest first.
     let capped = kept("--max-keys 16 --shards 1");
     assert!(capped.len() == 14 && capped[9] == 10, "{capped:?}");
+    assert_eq!(kept("--max-keys 16"), capped);
+    assert!(folder.run("train t.svm --max-keys 16 --shards 32 --out m").1.contains("--shards"));
 }
 
 #[test]

@@ -50,6 +50,8 @@ fn scores_depend_on_neither_threads_nor_column_order_nor_an_export() {
     assert!(number(&after["bytes"]) < number(&before["bytes"]));
     let expected = folder.scores("m b.csv --threads 1");
     assert_eq!(expected.len(), 2000);
+    let model = oarlock_runtime::Model::open(folder.path("m").to_str().unwrap()).unwrap();
+    assert_eq!(model.score_line(folder.read("b.csv").lines().nth(1).unwrap()).unwrap(), [expected[0] as f32]);
     for arguments in ["m b.csv --threads 3", "m unlabelled.csv", "light b.csv"] {
         assert_eq!(folder.scores(arguments), expected, "{arguments}");
     }
@@ -63,4 +65,5 @@ fn kept_cells_stay_text_and_no_input_is_replaced() {
     folder.run("predict m new.csv --keep user,ad -o scores.csv");
     assert!(folder.read("scores.csv").starts_with("user,ad,score\n'=1+2,\"a,b\",0."), "{}", folder.read("scores.csv"));
     folder.refuses("predict m new.csv --output new.csv", 2, "input");
+    folder.refuses("predict m n*.csv --output new.csv", 2, "input");
 }

@@ -193,9 +193,39 @@ fn a_flag_without_effect_is_refused() {
         ("--early-stop 2", "test"),
         ("--peer-timeout 2", "cluster"),
         ("--rank 0", "--coordinator"),
+        ("--model lr --lr 0.5 --sparse-lr 0.1", "no layers"),
     ] {
         folder.refuses(&format!("train a.csv {flags} --out m"), 2, words);
     }
+}
+
+#[test]
+fn a_likely_slip_is_refused_or_warned_of() {
+    let folder = Folder::new();
+    folder.write("node.toml", "[graph]\nheads = []\nnodes = [{ name = 'deep', op = 'linear', unit = 4 }]");
+    folder.write("mixed.csv", "click,width\n1,0.5\n0,0.25\n1,unknown\n");
+    folder.write("more.csv", "click,user,ad,price,site\n1,u1,a1,0.5,s1\n");
+    for (arguments, words) in [
+        ("a.csv --test b.csv a.csv", "quote a glob"),
+        ("- --format csv --servers 1 --workers 1", "only once"),
+        ("a.csv --config /dev/null --workers 1", "only once"),
+        (".", "would count as data"),
+        ("a.csv --config node.toml", "node `deep`"),
+    ] {
+        folder.refuses(&format!("train {arguments} --out m"), 2, words);
+    }
+    folder.run("train a.csv --model ffm --l2 1 --pipe-command cat --out parent");
+    for (command, words) in [
+        ("train b.csv --init-from parent --out 1", "--l2 1"),
+        ("train more.csv --init-from parent --out 2", "left out"),
+        ("eval parent b.csv", "--pipe-command"),
+        ("train a.csv --optimizer owlqn --out 3", "not converged"),
+        ("train mixed.csv --out 4", "fractions"),
+    ] {
+        assert!(folder.run(command).1.contains(words), "{command}");
+    }
+    folder.run("train a.csv --ignore ad,price --out 5");
+    folder.run("train a.csv --ignore price,ad --epochs 2 --resume --out 5");
 }
 
 #[test]

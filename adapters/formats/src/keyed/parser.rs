@@ -218,7 +218,7 @@ impl KeyedParser {
         let position = row.counts[index];
         row.counts[index] += 1;
         match self.counted[index].target {
-            Target::Label(at, kind) => row.batch.labels_mut()[at] = self.rule.label(text, kind)?,
+            Target::Label(at, kind) => row.batch.labels_mut()[at] = self.rule.label_at(at, text, kind)?,
             Target::Weight { .. } => row.weight = self.rule.weight(text)?,
             Target::Vector { start, width } if position < width => row.batch.dense_mut()[start + position] = float()?,
             Target::Vector { .. } => {}

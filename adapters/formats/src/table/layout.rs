@@ -118,8 +118,8 @@ impl Layout {
     /// Writes a row to the open row of `batch`, and gives its weight.
     #[inline]
     pub(crate) fn write(&self, cells: &mut impl Cells, batch: &mut Batch) -> Result<f32, Cause> {
-        for (label, &(column, kind)) in batch.labels_mut().iter_mut().zip(&self.labels) {
-            *label = self.rule.label(cells.text(column), kind)?;
+        for (place, (label, &(column, kind))) in batch.labels_mut().iter_mut().zip(&self.labels).enumerate() {
+            *label = self.rule.label_at(place, cells.text(column), kind)?;
         }
         let keys = batch.push_keys(&self.single_slots);
         self.write_texts(cells, keys);

@@ -31,6 +31,10 @@ pub(crate) fn learn(files: &[File], recipe: &mut Recipe, options: &Options, note
     let mut sample = None;
     for file in files.iter().filter(|file| !file.is_empty()) {
         let Some((columns, rows)) = open(file, &hints, options)? else { continue };
+        // A later file, or a single row, may be too short to show that `5.500` is in the thousands.
+        if matches!(&rows, Rows::Text(_, sheet) if sheet.decimal == Decimal::Comma) && recipe.decimal.is_none() {
+            (recipe.decimal, hints.decimal) = (Some(','), Some(','));
+        }
         let sample = match &mut sample {
             Some(sample) => sample,
             None => {
@@ -53,7 +57,7 @@ pub(crate) fn learn(files: &[File], recipe: &mut Recipe, options: &Options, note
         }
     }
     let Some(sample) = sample else { return Err(crate::reader::no_rows(files)) };
-    let (mut unmarked, mut empty) = (Vec::new(), Vec::new());
+    let (mut unmarked, mut mixed, mut empty) = (Vec::new(), Vec::new(), Vec::new());
     for mut candidate in sample.candidates {
         let (name, survey) = (&candidate.feature.name, std::mem::take(&mut candidate.survey));
         candidate.feature.kind = match candidate.kind {
@@ -65,6 +69,7 @@ pub(crate) fn learn(files: &[File], recipe: &mut Recipe, options: &Options, note
             None => match if candidate.is_numeric { Verdict::Quantity } else { survey.verdict(name) } {
                 Verdict::Quantity => learned_kind(survey.numbers, as_dense, sample.rows_left == 0),
                 Verdict::Unmarked if survey.distinct_numbers() > EDGES_MAX => noted(&mut unmarked, name),
+                Verdict::Category if survey.is_rich_in_fractions() => noted(&mut mixed, name),
                 Verdict::Empty => noted(&mut empty, name),
                 Verdict::Unmarked | Verdict::Category => Kind::Text,
             },
@@ -73,6 +78,9 @@ pub(crate) fn learn(files: &[File], recipe: &mut Recipe, options: &Options, note
     }
     if !unmarked.is_empty() {
         notes.push(format!("whole numbers are read as ids in {}; name quantities with --numeric", listed(unmarked)));
+    }
+    if !mixed.is_empty() {
+        notes.push(format!("fractions are read as categories in {}; see --numeric and --categorical", listed(mixed)));
     }
     if !empty.is_empty() {
         notes.push(format!("the leading rows hold nothing in {}, read as categorical; see --numeric", listed(empty)));

@@ -69,6 +69,11 @@ impl Survey {
         }
     }
 
+    /// Whether so many cells are fractions that they are unlikely to be names.
+    pub(super) fn is_rich_in_fractions(&self) -> bool {
+        4 * (self.fractions + self.near_numbers) > self.numbers.len() + self.near_numbers + self.texts
+    }
+
     pub(super) fn has_fractions(&self) -> bool {
         self.fractions > 0 && self.texts == 0
     }

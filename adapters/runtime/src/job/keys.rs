@@ -185,7 +185,7 @@ settings! {
         lanes: One<usize> "N" fixes,
         /// Groups of lanes that each read their own files. Default: 1
         streams: One<usize> "N" fixes,
-        /// The parts into which table rows are dealt. Default: 256
+        /// The parts into which table rows are dealt. Default: 256, and fewer under a small max-keys
         shards: One<usize> "N" fixes,
         /// Fixes every random draw. Default: 1
         seed: One<u64> "N" fixes,

@@ -124,6 +124,7 @@ impl Job {
             let likeness =
                 |key: &&Key| (1e6 * strsim::normalized_damerau_levenshtein(&name.to_lowercase(), key.name)) as u32;
             let nearest = Self::KEYS.iter().max_by_key(likeness).map_or("", |key| key.name);
+            let nearest = if name == "learning_rate" { "lr" } else { nearest };
             return Err(error!(Usage, "`{name}` is no setting; did you mean `{nearest}`?"));
         };
         let values = match (key.kind, value.into()) {
@@ -131,6 +132,12 @@ impl Job {
             (KeyKind::Commas | KeyKind::Repeated, Value::Array(values)) => values,
             (_, value) => vec![value],
         };
+        for node in values.iter().filter(|_| name == "graph").filter_map(|graph| graph["nodes"].as_array()).flatten() {
+            let read = serde_json::from_value::<oarlock_core::program::Node>(node.clone());
+            read.map_err(|cause| {
+                error!(Usage, "graph: node `{}`: {cause}", node["name"].as_str().unwrap_or("without a name"))
+            })?;
+        }
         self.assign(name, values).map_err(|cause| error!(Usage, "{name}: {cause}"))
     }
 

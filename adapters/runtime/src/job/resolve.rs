@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use oarlock_core::cluster::{Plan, Topology};
 use oarlock_core::dataset::{Dealing, Schema, Shuffle};
-use oarlock_core::layout::Layout;
+use oarlock_core::layout::{Layout, Role};
 use oarlock_core::optimizer::{Method, Optimizer, Rule};
 use oarlock_core::program::{Graph, PresetOptions};
 use oarlock_core::store::{Closing, Config, Mode};
@@ -18,6 +18,7 @@ const BATCH_SIZE: usize = 512;
 /// OWL-QN takes no step within a pass, so its batch only sets how often members meet.
 const SEARCH_BATCH_SIZE: usize = 8192;
 const ROWS_A_LANE: usize = 256;
+const CAPPED_SHARD_KEYS_MIN: usize = 64;
 const GEO_STEPS_MAX: u64 = 100_000;
 
 pub(crate) fn flag(key: &str) -> String {
@@ -176,6 +177,9 @@ impl Job {
 
     /// `features` is how many each row has, if that is known.
     pub(crate) fn config(&self, layout: Layout, dealing: &Dealing, features: Option<usize>) -> Result<Config> {
+        let has_layers = layout.parameters.iter().any(|parameter| matches!(parameter.role, Role::Weight | Role::Bias));
+        let why = "is left with no weights, as the model has no layers; set --sparse-optimizer and --sparse-lr alone";
+        self.refuse_unless(has_layers || (self.sparse_optimizer.is_none() && self.sparse_lr.is_none()), &["lr"], why)?;
         let optimizer = self.rules(dealing.batch_size, layout.row.linear > 0, features);
         let mut config = Config::new(layout);
         config.mode = match self.mode.unwrap_or_default() {
@@ -186,10 +190,12 @@ impl Job {
             ModeKind::HalfAsync => Mode::HalfAsync { staleness: self.staleness.unwrap_or(4) },
             ModeKind::Geo => Mode::Geo { steps: self.geo_steps.unwrap_or(100) },
         };
+        // Each shard keeps to its own share of a cap, which must leave it room to choose.
+        let shards = self.max_keys.map_or(config.shards, |keys| (keys / CAPPED_SHARD_KEYS_MIN).clamp(1, config.shards));
         config.closing = if self.searches() { Closing::Accumulate } else { Closing::Optimize };
         (config.optimizer, config.lanes, config.seed) = (optimizer, dealing.lanes, dealing.seed);
         (config.shards, config.min_count, config.max_keys) =
-            (self.shards.unwrap_or(config.shards), self.min_count.unwrap_or(1), self.max_keys);
+            (self.shards.unwrap_or(shards), self.min_count.unwrap_or(1), self.max_keys);
         config.check().map(|()| config)
     }
 

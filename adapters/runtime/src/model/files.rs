@@ -12,6 +12,7 @@ use oarlock_formats::{Purpose, csv_cell};
 use serde::Serialize;
 
 use super::Model;
+use crate::train::Description;
 use crate::watch::Journal;
 use crate::{BackendKind, Data, Notice};
 
@@ -178,6 +179,11 @@ impl Model {
             observer(notice);
         };
         notes.iter().for_each(|note| observer(Notice::Warning(note)));
+        let was_piped =
+            Description::of(self.weights.record()).is_ok_and(|job| job.settings.contains_key("pipe_command"));
+        if was_piped && self.job.pipe_command.is_none() {
+            observer(Notice::Warning("the training data went through a --pipe-command, and this data does not"));
+        }
         let rows = if self.job.backend == Some(BackendKind::Vulkan) { 8192 } else { 512 };
         let mut feed = Feed::new(source, Dealing::new(rows, 1), 0..1);
         feed.rewind(0)?;

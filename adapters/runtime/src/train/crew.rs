@@ -227,6 +227,9 @@ impl Session<'_> {
             pending().await
         };
         let record = block_on(or(coordinate(ports, start.record, &start.plan, crew.topology), members))?;
+        if self.job.optimizer == Some(OptimizerKind::Owlqn) && !record.is_done_after(u64::MAX) {
+            self.warn("owlqn has not converged; an epoch is one iteration, so go on with --resume and more --epochs");
+        }
         Ok(Report::new(&record, &pace.borrow(), began.elapsed()))
     }
 

@@ -16,10 +16,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::crew::Session;
-use crate::Job;
 use crate::data::{FileId, Found};
 use crate::job::flag;
 use crate::watch::Watch;
+use crate::{Job, Key};
 
 /// Settings that leave no trace in the model's configuration, graph, recipe or dealing.
 const COMPARED_AS_GIVEN: [&str; 9] = [
@@ -35,6 +35,8 @@ const COMPARED_AS_GIVEN: [&str; 9] = [
 ];
 /// Settings that a run takes from its parent unless it gives them.
 const INHERITED: [&str; 4] = ["model", "dim", "hidden", "no_bias"];
+/// Beside the optimizer's, settings that a user may expect to be inherited too.
+const TUNING: [&str; 4] = ["batch_size", "negative_rate", "min_count", "max_keys"];
 
 /// What a record keeps of its job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -76,6 +78,17 @@ impl Session<'_> {
     pub(super) fn start(&self, shared: bool) -> Result<Start> {
         let (job, storage) = (self.job, self.job.storage());
         let (data, test, options) = (self.data.find(&storage)?, self.test.find(&storage)?, job.input_options()?);
+        if let Some(name) = data.read_once().or(test.read_once()).filter(|_| shared) {
+            return Err(error!(
+                Usage,
+                "{name} can be read only once, but a cluster reads it on each worker; save it to a file"
+            ));
+        } else if let Some(folder) = self.data.folder_around(self.out) {
+            return Err(error!(
+                Usage,
+                "--out lies within {folder}, so the model's files would count as data; choose another"
+            ));
+        }
         let latest = block_on(Directory::new(&*job.store(self.out)?).latest())?;
         let stored =
             latest.as_ref().filter(|record| record.has_model() && !(self.follows_itself && record.is_finished()));
@@ -94,21 +107,15 @@ impl Session<'_> {
         let plan = job.plan(description.dealing, !self.test.is_none(), data.bytes())?;
         let passes = plan.epochs > 1 || record.config().closing == Closing::Accumulate;
         for (data, again) in [(&data, passes && !plan.dealing.loads()), (&test, passes)] {
-            match data.read_once() {
-                Some(name) if shared => {
-                    return Err(error!(
-                        Usage,
-                        "{name} can be read only once, but a cluster reads it on each worker; save it to a file"
-                    ));
-                }
-                Some(name) if again => {
-                    return Err(error!(
-                        Usage,
-                        "{name} can be read only once, but each epoch reads it; save it to a file, or keep training data --in-memory"
-                    ));
-                }
-                _ => {}
+            if let Some(name) = data.read_once().filter(|_| again) {
+                return Err(error!(
+                    Usage,
+                    "{name} can be read only once, but each epoch reads it; save it to a file, or keep training data --in-memory"
+                ));
             }
+        }
+        if record.config().max_keys.is_some_and(|keys| keys < record.config().shards) {
+            self.warn("--max-keys is below --shards, so the keys of some shards can never have a row");
         }
         let test =
             plan.evaluate.then(|| test.open(description.recipe.as_ref(), &options, Purpose::labelled())).transpose()?;
@@ -233,10 +240,13 @@ impl Session<'_> {
         let mut program = Program::new(job.graph_for(source.schema())?, source.schema())?;
         if let Some((parent, description)) = &parent
             && parent.program()?.schema() != source.schema()
-            && parent.config().layout.parameters != program.layout().parameters
+            && (parent.config().layout.parameters != program.layout().parameters
+                || parent.config().layout.row != program.layout().row)
             && data.read_once().is_none()
         {
-            self.warn("the parent's layers have no weights for the added slots, so these are left out; train a new model to use them");
+            self.warn(
+                "the parent has no weights for the added slots, so these are left out; train a new model to use them",
+            );
             let absent = source.schema().sparse.iter().chain(source.schema().dense.iter().map(|slot| &slot.name));
             let known = parent.program()?.schema().clone();
             options.ignore.extend(
@@ -317,6 +327,17 @@ impl Session<'_> {
             return Err(error!(Usage, "{path} is not finished; run its command again first"));
         }
         let description = Description::of(&record)?;
+        let is_tuning = |key: &&Key| key.group == "Optimizer" || TUNING.contains(&key.name);
+        let unsaid = Job::KEYS.iter().filter(is_tuning).filter(|key| job.get(key.name).is_none());
+        let dropped: Vec<_> = unsaid
+            .filter_map(|key| Some(format!("{} {}", flag(key.name), description.settings.get(key.name)?)))
+            .collect();
+        if !dropped.is_empty() {
+            self.warn(&format!(
+                "{path} had {}, which a new job does not inherit; repeat what should hold",
+                dropped.join(", ")
+            ));
+        }
         job.shards = job.shards.or(Some(record.config().shards));
         let shapes_itself = INHERITED.iter().any(|key| job.get(key).is_some());
         if job.graph.is_none() && description.preset.is_empty() && !shapes_itself {

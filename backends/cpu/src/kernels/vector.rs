@@ -19,6 +19,7 @@ pub(crate) fn check(op: &VectorOp<'_>) -> Result<()> {
         VectorOp::FixDirectionSigns { d: changed, steepest: x }
         | VectorOp::FixOrthant { new_x: changed, x }
         | VectorOp::Penalty { g: changed, x, .. } => [changed.len(), x.len(), x.len()],
+        _ => return Err(error!(Backend, "the CPU backend does not have this vector operation")),
     };
     match lengths.iter().find(|&&len| len != lengths[0]) {
         Some(other) => Err(error!(Usage, "a vector operation has operands of {} and {other} floats", lengths[0])),
@@ -58,6 +59,7 @@ pub(crate) fn run(op: VectorOp<'_>) -> f64 {
             update(g, x, |g, x| g + 2.0 * l2 * x);
             return sum([x], |[x]| f64::from(l1) * x.abs() + f64::from(l2) * x * x);
         }
+        _ => unreachable!("`check` refuses other operations"),
     }
     0.0
 }

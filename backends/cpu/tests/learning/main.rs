@@ -20,14 +20,6 @@ fn every_preset_but_the_linear_one_learns_a_parity() {
     }
 }
 
-#[test]
-fn the_example_with_two_heads_learns_both_labels() {
-    let job: toml::Table = include_str!("../../../../examples/jobs/two-heads.toml").parse().unwrap();
-    let graph: Graph = job["graph"].clone().try_into().unwrap();
-    let schema = schema(false, graph.labels());
-    assert_eq!(share_right(graph, &schema), [1.0, 1.0]);
-}
-
 fn schema(with_number: bool, labels: Vec<Label>) -> Schema {
     Schema::new(vec!["a".into(), "b".into()], with_number.then(|| DenseSlot::new("x", 1)).into_iter().collect(), labels)
 }

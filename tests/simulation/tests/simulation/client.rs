@@ -86,6 +86,7 @@ fn a_mistaken_call_is_refused_and_the_client_goes_on() {
         assert!(client.table("t").unwrap_err().message().contains("set_config or join"));
         assert!(client.join().await.unwrap_err().message().contains("server 0 is still not ready"));
         client.set_config(config(1)).await.unwrap();
+        assert!(client.in_status(false).await.unwrap() && !client.in_status(true).await.unwrap());
         client.set_ready(true).await.unwrap();
         for listed in [&[servers[1].clone(), servers[0].clone()], &servers[..1]] {
             assert!(stage.connect(listed).await.join().await.unwrap_err().message().contains("in one order"));

@@ -174,13 +174,13 @@ fn a_skewed_server_and_a_straggler_are_named() {
                 client.set_forward_backward_time(seconds * SECOND);
                 client.push(client.table("t").unwrap(), &keys, &vec![0.0; 2 * keys.len()]).await.unwrap();
             }
-            let all = [
-                Imbalance::Server { server: 0, ratio: 0.0 },
-                Imbalance::Server { server: 1, ratio: 0.0 },
-                Imbalance::Server { server: 2, ratio: 3.0 },
-                Imbalance::Trainer { trainer: 1, ratio: 5.0 },
-            ];
-            assert_eq!(clients[0].imbalance().await.unwrap(), all[..expected]);
+            let all = [("server", 0, 0.0), ("server", 1, 0.0), ("server", 2, 3.0), ("trainer", 1, 5.0)];
+            let found = clients[0].imbalance().await.unwrap().into_iter().map(|imbalance| match imbalance {
+                Imbalance::Server { server, ratio, .. } => ("server", server, ratio),
+                Imbalance::Trainer { trainer, ratio, .. } => ("trainer", trainer, ratio),
+                other => panic!("{other:?}"),
+            });
+            assert_eq!(found.collect::<Vec<_>>(), all[..expected]);
         }
     });
 }
