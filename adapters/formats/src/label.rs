@@ -22,7 +22,7 @@ impl LabelRule {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn label(&self, text: &[u8], kind: LabelKind) -> Result<f32, Cause> {
         match text {
             [digit] if digit | 1 == b'1' && self.positive.is_empty() => Ok(f32::from(digit & 1)),
@@ -31,10 +31,10 @@ impl LabelRule {
     }
 
     /// The label at `place` among a row's. `--positive` is meant for the first, so a later one may be spelled plainly.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn label_at(&self, place: usize, text: &[u8], kind: LabelKind) -> Result<f32, Cause> {
         match self.label(text, kind) {
-            Ok(0.0) if place > 0 && !self.positive.is_empty() => {
+            Ok(label) if place > 0 && !self.positive.is_empty() && label == 0.0 => {
                 Ok(Self::new(&[], self.decimal).label(text, kind).unwrap_or(0.0))
             }
             label => label,

@@ -33,6 +33,7 @@ mod options;
 mod reader;
 mod recipe;
 mod row_parser;
+mod simd;
 mod stream;
 mod table;
 mod text;

@@ -19,14 +19,24 @@ pub(crate) fn word(text: &[u8], at: usize) -> u64 {
 #[inline(always)]
 pub(crate) fn leading_digits(word: u64) -> (u64, usize) {
     let values = word ^ (EACH_BYTE * b'0' as u64);
-    let above_nine = (values.wrapping_add(EACH_BYTE * 0x76) | values) & (EACH_BYTE * 0x80);
-    let count = above_nine.trailing_zeros() / 8;
+    let count = non_digits(values).trailing_zeros() / 8;
     // In two halves, because a shift by all 64 bits would take a branch.
-    let digits = values << (32 - 4 * count) << (32 - 4 * count);
+    (digits_value(values << (32 - 4 * count) << (32 - 4 * count)), count as usize)
+}
+
+/// A bit in the lowest byte of `values` that is above nine, and in none below it.
+#[inline(always)]
+pub(crate) fn non_digits(values: u64) -> u64 {
+    (values.wrapping_add(EACH_BYTE * 0x76) | values) & (EACH_BYTE * 0x80)
+}
+
+/// The number whose eight digits are these bytes, the first digit lowest.
+#[inline(always)]
+pub(crate) fn digits_value(digits: u64) -> u64 {
     // Each product joins neighbours: digits to pairs, pairs to fours, fours to the whole.
     let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
     let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
-    (fours.wrapping_mul(10_000 << 32 | 1) >> 32, count as usize)
+    fours.wrapping_mul(10_000 << 32 | 1) >> 32
 }
 
 /// The `u64` whose digits start at `at`, and where they end.

@@ -35,7 +35,7 @@ struct TableRows {
     layouts: [(usize, Layout); 2],
     separators: Vec<u8>,
     splitter: Splitter,
-    spans: Vec<(u32, u32)>,
+    spans: Vec<[u32; 2]>,
 }
 
 impl RowParser {
@@ -118,7 +118,7 @@ impl TableRows {
             for &separator in &self.separators {
                 let is_possible = *width == 1 || line.contains(&separator);
                 if is_possible
-                    && let Ok(mut cells) = self.splitter.split(line, separator)
+                    && let Ok(mut cells) = self.splitter.split(line, 0, separator)
                     && cells.len() == *width
                 {
                     return layout.write(&mut cells, batch);
@@ -129,7 +129,7 @@ impl TableRows {
     }
 
     fn write_fields(&mut self, fields: &[(&str, &str)], text: &mut Vec<u8>, batch: &mut Batch) -> Result<f32, Cause> {
-        const UNNAMED: (u32, u32) = (0, 0);
+        const UNNAMED: [u32; 2] = [0, 0];
         self.spans.clear();
         self.spans.resize(self.columns.len(), UNNAMED);
         // Fields mostly come in the order of the columns, so each search starts after the last find.
@@ -147,7 +147,7 @@ impl TableRows {
             text.push(b'\n');
             let start = text.len() as u32;
             text.extend_from_slice(trimmed(value.as_bytes()));
-            (self.spans[place], next) = ((start, text.len() as u32), place + 1);
+            (self.spans[place], next) = ([start, text.len() as u32], place + 1);
         }
         self.layouts[0].1.write(&mut TextCells::new(text, &self.spans), batch)
     }

@@ -205,16 +205,17 @@ impl Chunk for Pieces {
             match piece {
                 Piece::Text(run, TextParser::Table(table)) => {
                     let (sheet, layout) = &**table;
-                    for (row, line) in run.rows() {
+                    for (text, from, line) in run.rows_in_block() {
                         if !layout.kept.is_empty() {
-                            let cells = splitter.split_verbatim(row, sheet.separator).ok();
+                            let cells = splitter.split_verbatim(&text[from..], sheet.separator).ok();
                             let cell =
                                 |column| cells.as_ref().filter(|cells| column < cells.len()).map(|c| c.cell(column));
                             let kept = layout.kept.iter().map(|&column| cell(column).unwrap_or_default());
                             kept.for_each(|cell| batch.push_kept(&String::from_utf8_lossy(cell)));
                         }
-                        let written =
-                            sheet.split(row, &mut splitter).and_then(|mut cells| layout.write(&mut cells, batch));
+                        let written = sheet
+                            .split(text, from, &mut splitter)
+                            .and_then(|mut cells| layout.write(&mut cells, batch));
                         close(written, line, batch);
                     }
                 }

@@ -2,6 +2,8 @@
 //!
 //! A call posts a job and works on it too. Each thread takes its own tasks first, then any that nobody has begun. So a
 //! caller waits only for tasks that are running: never for a thread that is asleep, busy elsewhere or without a core.
+//!
+//! An errand is posted too, but its caller goes on. A thread that would wait at each edge of a step runs it instead.
 
 #![allow(unsafe_code, reason = "tasks that borrow from the caller's stack run on other threads")]
 
@@ -9,12 +11,12 @@ use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 use std::{fmt, hint};
 
-use oarlock_core::ports::{Serial, Task, Threads};
+use oarlock_core::ports::{Errand, Serial, Task, Threads};
 use oarlock_core::{Result, error};
 
 const THREADS_MAX: usize = 4096;
@@ -36,9 +38,19 @@ pub struct Pool {
 #[derive(Default)]
 struct Board {
     jobs: RwLock<Vec<Arc<Job>>>,
-    /// Changes when a job is posted or the pool closes.
+    errands: Mutex<Vec<Arc<Begun>>>,
+    /// Changes when something is posted or the pool closes.
     news: AtomicUsize,
     closed: AtomicBool,
+    workers: OnceLock<Vec<Thread>>,
+}
+
+/// One call of `begin`.
+struct Begun {
+    /// Whoever takes it runs it.
+    errand: Mutex<Option<Errand>>,
+    outcome: Mutex<Option<thread::Result<()>>>,
+    caller: Thread,
 }
 
 /// One call of `run`.
@@ -69,23 +81,39 @@ impl Pool {
                 thread::Builder::new().name(format!("compute-{home}")).spawn(move || board.serve(home, threads));
             pool.workers.push(worker.map_err(|cause| error!(Backend, "cannot start {threads} threads: {cause}"))?);
         }
+        pool.board.workers.get_or_init(|| pool.workers.iter().map(|worker| worker.thread().clone()).collect());
         Ok(pool)
-    }
-
-    fn announce(&self, workers: usize) {
-        self.board.news.fetch_add(1, Release);
-        // This makes a system call only for a worker that sleeps.
-        self.workers.iter().take(workers).for_each(|worker| worker.thread().unpark());
     }
 }
 
 impl Threads for Pool {
     fn count(&self) -> usize {
-        self.workers.len() + 1
+        self.board.count()
     }
 
     fn run(&self, tasks: &mut [Task<'_>]) {
-        if tasks.len() < 2 || self.workers.is_empty() {
+        self.board.run(tasks);
+    }
+
+    fn begin(&self, errand: Errand) -> Errand {
+        if self.workers.is_empty() {
+            return errand;
+        }
+        let begun = Arc::new(Begun { errand: Some(errand).into(), outcome: None.into(), caller: thread::current() });
+        lock(&self.board.errands).push(Arc::clone(&begun));
+        self.board.announce(self.workers.len());
+        let board = Arc::clone(&self.board);
+        Box::new(move |_| board.finish(&begun))
+    }
+}
+
+impl Threads for Board {
+    fn count(&self) -> usize {
+        self.workers.get().map_or(0, Vec::len) + 1
+    }
+
+    fn run(&self, tasks: &mut [Task<'_>]) {
+        if tasks.len() < 2 || self.count() == 1 {
             return Serial.run(tasks);
         }
         let job = Arc::new(Job {
@@ -95,19 +123,19 @@ impl Threads for Pool {
             panic: Mutex::new(None),
             tasks: tasks.as_mut_ptr().cast(),
         });
-        let jobs = || self.board.jobs.write().unwrap_or_else(PoisonError::into_inner);
+        let jobs = || self.jobs.write().unwrap_or_else(PoisonError::into_inner);
         let open_jobs = {
             let mut jobs = jobs();
             jobs.push(Arc::clone(&job));
             jobs.len()
         };
         // Beside another job, the first workers may be taken.
-        self.announce(if open_jobs == 1 { job.claimed.len() - 1 } else { self.workers.len() });
+        self.announce(if open_jobs == 1 { job.claimed.len() - 1 } else { self.count() });
         job.work(0, self.count());
         // The caller helps with no other job: it may hold a lock that their tasks need.
-        wait_until(|| job.unfinished.load(Acquire) == 0);
+        wait_until(|| job.unfinished.load(Acquire) == 0, thread::park);
         jobs().retain(|other| !Arc::ptr_eq(other, &job));
-        let payload = job.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let payload = lock(&job.panic).take();
         if let Some(payload) = payload {
             panic::resume_unwind(payload);
         }
@@ -117,8 +145,9 @@ impl Threads for Pool {
 impl Drop for Pool {
     fn drop(&mut self) {
         self.board.closed.store(true, Relaxed);
-        self.announce(self.workers.len());
+        self.board.announce(0);
         for worker in self.workers.drain(..) {
+            worker.thread().unpark();
             // A worker catches its tasks' panics, so it has none to report.
             drop(worker.join());
         }
@@ -138,11 +167,50 @@ impl Board {
             if self.closed.load(Relaxed) {
                 return;
             }
-            while let Some(job) = self.open_job() {
-                job.work(home, threads);
+            loop {
+                let begun = lock(&self.errands).pop();
+                match (begun, self.open_job()) {
+                    (Some(begun), _) => self.carry_out(&begun),
+                    (None, Some(job)) => job.work(home, threads),
+                    (None, None) => break,
+                }
             }
-            wait_until(|| self.news.load(Relaxed) != seen);
+            wait_until(|| self.news.load(Relaxed) != seen, thread::park);
         }
+    }
+
+    fn announce(&self, workers: usize) {
+        self.news.fetch_add(1, Release);
+        // This makes a system call only for a worker that sleeps.
+        self.workers.get().into_iter().flatten().take(workers).for_each(Thread::unpark);
+    }
+
+    /// Runs an errand, unless another thread has taken it.
+    fn carry_out(&self, begun: &Begun) {
+        let Some(errand) = lock(&begun.errand).take() else { return };
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| errand(self)));
+        *lock(&begun.outcome) = Some(outcome);
+        begun.caller.unpark();
+    }
+
+    /// Returns when an errand has run. Until then it helps with the jobs that are open, which are likely the errand's.
+    fn finish(&self, begun: &Begun) {
+        self.carry_out(begun);
+        let outcome = loop {
+            let seen = self.news.load(Acquire);
+            if let Some(outcome) = lock(&begun.outcome).take() {
+                break outcome;
+            }
+            match self.open_job() {
+                Some(job) => job.work(1, self.count()),
+                // News wakes only workers.
+                None => wait_until(
+                    || self.news.load(Relaxed) != seen || lock(&begun.outcome).is_some(),
+                    || thread::park_timeout(YIELD_TIME),
+                ),
+            }
+        };
+        outcome.unwrap_or_else(|payload| panic::resume_unwind(payload));
     }
 
     fn open_job(&self) -> Option<Arc<Job>> {
@@ -164,7 +232,7 @@ impl Job {
             // by `run`, which neither returns nor unwinds until this task is counted as finished.
             let task = unsafe { &mut *self.tasks.add(index) };
             if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(task)) {
-                let mut first = self.panic.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut first = lock(&self.panic);
                 // Dropping a later payload could panic in turn, and unwind `run` too early.
                 std::mem::forget(if first.is_none() { first.replace(payload) } else { Some(payload) });
             }
@@ -176,8 +244,12 @@ impl Job {
     }
 }
 
-/// Whoever makes `ready` true must then unpark this thread.
-fn wait_until(ready: impl Fn() -> bool) {
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Whoever makes `ready` true must then unpark this thread, unless `sleep` ends by itself.
+fn wait_until(ready: impl Fn() -> bool, sleep: impl Fn()) {
     for _ in 0..SPINS {
         if ready() {
             return;
@@ -186,7 +258,7 @@ fn wait_until(ready: impl Fn() -> bool) {
     }
     let start = Instant::now();
     while !ready() {
-        if start.elapsed() < YIELD_TIME { thread::yield_now() } else { thread::park() }
+        if start.elapsed() < YIELD_TIME { thread::yield_now() } else { sleep() }
     }
 }
 
@@ -250,6 +322,35 @@ mod tests {
         assert_eq!(payload.downcast_ref(), Some(&"the fifth task"));
         for_each(&pool, 0..4, count);
         assert_eq!(ran.into_inner(), 13);
+    }
+
+    #[test]
+    fn an_errand_runs_while_its_caller_goes_on_and_the_caller_then_helps() {
+        let (pool, barrier, leaders) =
+            (Pool::new(2).unwrap(), Arc::new(Barrier::new(2)), Arc::new(AtomicUsize::new(0)));
+        let (theirs, counted) = (barrier.clone(), leaders.clone());
+        let finish = pool.begin(Box::new(move |threads| {
+            theirs.wait();
+            for_each(threads, 0..2, |_| drop(counted.fetch_add(theirs.wait().is_leader().into(), Relaxed)));
+        }));
+        barrier.wait();
+        finish(&pool);
+        assert_eq!(leaders.load(Relaxed), 1);
+    }
+
+    #[test]
+    fn an_errand_runs_once_and_its_panic_reaches_the_caller() {
+        for threads in [1, 2, 5] {
+            let (pool, ran) = (Pool::new(threads).unwrap(), Arc::new(AtomicUsize::new(0)));
+            for round in 1..=300 {
+                let counted = ran.clone();
+                pool.begin(Box::new(move |_| drop(counted.fetch_add(1, Relaxed))))(&pool);
+                assert_eq!(ran.load(Relaxed), round);
+            }
+            let finish = pool.begin(Box::new(|_| panic!("the errand")));
+            let payload = panic::catch_unwind(AssertUnwindSafe(|| finish(&pool))).unwrap_err();
+            assert_eq!(payload.downcast_ref(), Some(&"the errand"));
+        }
     }
 
     #[test]

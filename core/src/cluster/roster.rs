@@ -10,7 +10,7 @@ use hashbrown::HashSet;
 
 use super::{Member, Notice, Pace, Plan, Role, TICK, Topology};
 use crate::dataset::LabelKind;
-use crate::hash::{mix, text_key};
+use crate::hash::{checksum, mix};
 use crate::metrics::Running;
 use crate::ports::{BadRow, Event, Link};
 use crate::protocol::{Done, Envelope, Message, Order, Pulse, Report};
@@ -280,7 +280,7 @@ impl<'a> Roster<'a> {
     }
 
     fn handle_bad_row(&mut self, row: &BadRow, in_test: bool) -> Result<()> {
-        let id = mix(text_key(row.file.as_bytes()) ^ mix(row.line));
+        let id = mix(checksum(row.file.as_bytes()) ^ mix(row.line));
         if self.bad_rows.iter().any(|known| known.contains(&id)) {
             return Ok(());
         }

@@ -224,9 +224,13 @@ impl Batch {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn open_row(column: &mut Vec<f32>, closed_rows: usize, width: usize) -> &mut [f32] {
-    column.resize((closed_rows + 1) * width, 0.0);
+    match (closed_rows + 1) * width - column.len() {
+        0 => {}
+        1 => column.push(0.0),
+        more => column.resize(column.len() + more, 0.0),
+    }
     &mut column[closed_rows * width..]
 }
 

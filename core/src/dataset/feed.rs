@@ -103,6 +103,10 @@ impl Feed {
         self.lanes.clone()
     }
 
+    pub(crate) fn replayable(&self) -> bool {
+        self.source.replayable()
+    }
+
     /// An empty micro-batch to fill.
     pub fn micro_batch(&self) -> MicroBatch {
         MicroBatch { batch: Batch::new(self.source.schema()), ..MicroBatch::default() }

@@ -9,7 +9,7 @@ use super::feed::{Place, Segment, gather};
 use super::packed::Packing;
 use super::{Batch, Feed, Schema, Shuffle};
 use crate::Result;
-use crate::hash::{mix, text_key};
+use crate::hash::{checksum, mix};
 use crate::ports::{Mark, Source, Stream};
 use crate::random::{KeyedRng, Purpose};
 
@@ -71,7 +71,7 @@ impl Held {
     /// A hash of the rows and their order.
     pub fn fingerprint(&self) -> u64 {
         let row = |place: &Place| self.packing.first_row(&self.segments[place.segment].bytes[place.offset..]);
-        self.order.iter().filter_map(row).fold(0, |hash, row| mix(hash ^ text_key(row)))
+        self.order.iter().filter_map(row).fold(0, |hash, row| mix(hash ^ checksum(row)))
     }
 }
 

@@ -1,9 +1,13 @@
 //! Fork and join. Results never depend on which thread runs a task.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 /// One piece of parallel work.
 pub type Task<'a> = &'a mut (dyn FnMut() + Send);
+
+/// Work that owns its data, so that its caller need not wait for it. It may share itself among the threads that it gets.
+pub type Errand = Box<dyn FnOnce(&dyn Threads) + Send>;
 
 /// The compute threads of one member. A task may itself call [`run`](Self::run).
 pub trait Threads: Sync {
@@ -14,6 +18,11 @@ pub trait Threads: Sync {
     ///
     /// Task `i` should go to thread `i % count` unless another is idle, so that its data stays in one cache.
     fn run(&self, tasks: &mut [Task<'_>]);
+
+    /// Lets an idle thread start `errand`. Calling the result runs the errand, or waits until it has run.
+    fn begin(&self, errand: Errand) -> Errand {
+        errand
+    }
 }
 
 /// Runs tasks one after another on the caller's thread.

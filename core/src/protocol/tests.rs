@@ -152,7 +152,7 @@ fn a_huge_number_in_any_place_does_no_harm() {
 #[test]
 fn protocol_1_keeps_its_bytes() {
     let bytes = messages(&[0, 7, u64::MAX], &[0.5, -2.0]).into_iter().flat_map(encoded).collect::<Vec<_>>();
-    let found = (super::PROTOCOL_VERSION, bytes.len(), crate::hash::text_key(&bytes));
+    let found = (super::PROTOCOL_VERSION, bytes.len(), crate::hash::checksum(&bytes));
     assert_eq!(
         found,
         (1, 742, 15407804831569709413),

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use super::Config;
-use crate::hash::text_key;
+use crate::hash::checksum;
 use crate::layout::{Init, Role, STATISTIC_DECAY};
 use crate::optimizer::{Updates, all_finite};
 use crate::ports::{Threads, try_for_each};
@@ -62,7 +62,7 @@ impl Dense {
     pub(super) fn randomize(&mut self, config: &Config) {
         let mut weights = Vec::with_capacity(self.span.len());
         for (parameter, whole) in config.layout.spans() {
-            let name = text_key(parameter.name.as_bytes());
+            let name = checksum(parameter.name.as_bytes());
             weights.extend((whole.start.max(self.span.start)..whole.end.min(self.span.end)).map(|place| {
                 let key = [name, (place - whole.start) as u64];
                 match parameter.init {

@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
+use wide::i32x4;
 
 use super::{Keys, Placement};
 use crate::dataset::Batch;
@@ -32,6 +33,7 @@ impl KeySet {
 
 /// Stands for the table of a slot that the program does not read.
 const UNREAD: u16 = u16::MAX;
+const NO_SHARD: u32 = u32::MAX;
 
 /// Finds distinct keys in a small open-addressed table. One serves many micro-batches, and stays in the cache.
 ///
@@ -43,12 +45,13 @@ pub(crate) struct Distinct {
     slots: Vec<u32>,
     /// The positions of first occurrences, in order, and their shards.
     firsts: Vec<u32>,
-    shards: Vec<u16>,
+    shards: Vec<u32>,
     shard_starts: Vec<u32>,
     /// By the position of a first occurrence, the key's place among the distinct ones.
     sorted_place: Vec<u32>,
     table_of_key: Vec<u16>,
-    /// For each distinct key, the last row that counted it.
+    /// For each distinct key, its shows and clicks, and the last row that counted it.
+    totals: Vec<u64>,
     last_row: Vec<u32>,
     keys: Recycler<u64>,
     tables: Recycler<u16>,
@@ -60,10 +63,10 @@ impl Distinct {
     pub(crate) fn find(&mut self, placement: &Placement, all: Keys<'_>, places: &mut Vec<u32>) -> KeySet {
         places.resize(all.keys.len(), 0);
         self.find_firsts(all, places);
-        let len = self.list_firsts(all.tables, places);
-        let distinct = self.sort(placement, all, len);
+        self.list_firsts(places);
+        let distinct = self.sort(placement, all);
         let sorted_place = &self.sorted_place[..];
-        places.iter_mut().for_each(|place| *place = sorted_place[*place as usize]);
+        for_each_unrolled(places, |place| *place = sorted_place[*place as usize]);
         distinct
     }
 
@@ -75,7 +78,7 @@ impl Distinct {
         table_of_slot: &[Option<u16>],
         places: &mut Vec<u32>,
     ) -> KeySet {
-        if (0..).zip(table_of_slot).all(|(slot, &table)| table == Some(slot)) {
+        if tables_are_slots(table_of_slot) {
             return self.find(placement, Keys { keys: batch.keys(), tables: batch.slots() }, places);
         }
         let mut tables = core::mem::take(&mut self.table_of_key);
@@ -89,25 +92,41 @@ impl Distinct {
     /// The shows and clicks of `len` distinct keys, from the `places` of the keys of `batch`. A key counts once in a row,
     /// and a row is a click if its label number `label` is above zero.
     #[inline(never)]
-    pub(crate) fn count(&mut self, batch: &Batch, label: usize, places: &[u32], len: usize) -> Bulk<[u32; 2]> {
-        let mut counts = self.counts.take(len);
-        counts.fill([0, 0]);
+    pub(crate) fn count(
+        &mut self,
+        batch: &Batch,
+        table_of_slot: &[Option<u16>],
+        label: usize,
+        places: &[u32],
+        len: usize,
+    ) -> Bulk<[u32; 2]> {
+        self.totals.clear();
+        self.totals.resize(len, 0);
         self.last_row.clear();
-        self.last_row.resize(len, NO_ROW);
-        let (totals, last_row) = (&mut counts[..len], &mut self.last_row[..len]);
+        if !(tables_are_slots(table_of_slot) && slots_rise(batch)) {
+            self.last_row.resize(len, NO_ROW);
+        }
+        let (totals, last_row) = (&mut self.totals[..], &mut self.last_row[..]);
         for row in 0..batch.rows() {
             let is_click = batch.row_labels(row).get(label).is_some_and(|&label| label > 0.0);
             // Both counts are added at once. Neither can pass the number of rows.
-            let both: u64 = bytemuck::cast([1, u32::from(is_click)]);
-            for &place in &places[batch.row_keys(row)] {
+            let (both, places): (u64, _) = (bytemuck::cast([1, u32::from(is_click)]), &places[batch.row_keys(row)]);
+            if last_row.len() < len {
+                let (fours, rest) = places.as_chunks::<4>();
+                fours.iter().for_each(|four| four.iter().for_each(|&place| totals[place as usize] += both));
+                rest.iter().for_each(|&place| totals[place as usize] += both);
+                continue;
+            }
+            for &place in places {
                 if let Some(last) = last_row.get_mut(place as usize)
                     && core::mem::replace(last, row as u32) != row as u32
                 {
-                    let total = &mut totals[place as usize];
-                    *total = bytemuck::cast(bytemuck::cast::<_, u64>(*total) + both);
+                    totals[place as usize] += both;
                 }
             }
         }
+        let mut counts = self.counts.take(len);
+        counts.copy_from_slice(bytemuck::cast_slice(totals));
         self.counts.share(counts)
     }
 
@@ -120,67 +139,102 @@ impl Distinct {
         let size = (4 * len).min(SPARSE_MAX).max(len + len / 2 + 2).next_power_of_two();
         self.slots.clear();
         self.slots.resize(size, NO_ROW);
-        let (slots, keys, tables, shift) =
-            (&mut self.slots[..], &all.keys[..len], &all.tables[..len], 64 - size.ilog2());
+        let (slots, keys, tables) = (&mut self.slots[..], &all.keys[..len], &all.tables[..len]);
+        let Some(mask) = slots.len().checked_sub(1) else { return };
         for (position, first) in firsts.iter_mut().enumerate() {
             let (key, table) = (keys[position], tables[position]);
-            // Cheaper than the placement's hash, which only distinct keys need.
+            // Cheaper than the placement's hash, which only distinct keys need. The product's high bytes are its best.
             let spread = key.wrapping_add(u64::from(table) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-            let mut at = (spread >> shift) as usize;
+            let mut at = spread.swap_bytes() as usize;
             loop {
                 // A new key meets an empty slot and so is compared with itself. Only a collision branches.
-                let found = (slots[at] as usize).min(position);
+                let slot = &mut slots[at & mask];
+                let found = (*slot as usize).min(position);
                 if keys[found] == key && tables[found] == table {
-                    (slots[at], *first) = (found as u32, found as u32);
+                    (*slot, *first) = (found as u32, found as u32);
                     break;
                 }
-                at = (at + 1) & (size - 1);
+                core::hint::cold_path();
+                at = at.wrapping_add(1);
             }
         }
     }
 
-    /// Lists the first occurrences that have a table, and counts them.
+    /// Lists the positions that are their keys' first occurrences.
     #[inline(never)]
-    fn list_firsts(&mut self, tables: &[u16], first_of_key: &[u32]) -> usize {
-        self.firsts.resize(self.firsts.len().max(first_of_key.len()), 0);
-        self.sorted_place.resize(self.firsts.len(), NO_ROW);
-        let (firsts, mut len) = (&mut self.firsts[..], 0);
-        for (position, &first) in (0..first_of_key.len() as u32).zip(first_of_key) {
-            firsts[len] = position;
-            len += usize::from(first == position);
+    fn list_firsts(&mut self, first_of_key: &[u32]) {
+        self.firsts.clear();
+        let (blocks, rest) = first_of_key.as_chunks::<64>();
+        for (block, base) in blocks.iter().zip((0..).step_by(64)) {
+            let (mut positions, mut found) = (i32x4::from_array([0, 1, 2, 3]) + base as i32, 0u64);
+            for (&four, shift) in block.as_chunks::<4>().0.iter().zip((0..64).step_by(4)) {
+                found |= u64::from(positions.simd_eq(bytemuck::cast::<_, i32x4>(four)).to_bitmask()) << shift;
+                positions += i32x4::splat(4);
+            }
+            self.firsts.extend((0..found.count_ones()).map(|_| {
+                let position = base + found.trailing_zeros();
+                found &= found - 1;
+                position
+            }));
         }
-        let mut kept = 0;
-        for place in 0..len {
-            let first = firsts[place];
-            (firsts[kept], self.sorted_place[first as usize]) = (first, NO_ROW);
-            kept += usize::from(tables[first as usize] != UNREAD);
-        }
-        kept
+        let rest = (64 * blocks.len() as u32..).zip(rest);
+        self.firsts.extend(rest.filter(|(position, first)| position == *first).map(|(position, _)| position));
     }
 
-    /// Sorts the first `len` listed keys by shard, and notes where each went.
+    /// Sorts the listed keys that have a table by shard, and notes where each went.
     #[inline(never)]
-    fn sort(&mut self, placement: &Placement, all: Keys<'_>, len: usize) -> KeySet {
+    fn sort(&mut self, placement: &Placement, all: Keys<'_>) -> KeySet {
+        self.sorted_place.resize(self.sorted_place.len().max(all.keys.len()), NO_ROW);
         self.shard_starts.clear();
         self.shard_starts.resize(placement.shards, 0);
-        self.shards.resize(len, 0);
-        let (firsts, starts, sorted_place) =
-            (&self.firsts[..len], &mut self.shard_starts[..], &mut self.sorted_place[..]);
-        for (&first, shard) in firsts.iter().zip(&mut self.shards) {
-            *shard = placement.shard_of(placement.hash(all.tables[first as usize], all.keys[first as usize])) as u16;
+        self.shards.resize(self.firsts.len(), 0);
+        let (keys, tables) = (all.keys, &all.tables[..all.keys.len()]);
+        let (starts, sorted_place) = (&mut self.shard_starts[..], &mut self.sorted_place[..keys.len()]);
+        for (&first, shard) in self.firsts.iter().zip(&mut self.shards) {
+            *shard = match tables[first as usize] {
+                UNREAD => NO_SHARD,
+                table => placement.shard_of(placement.hash(table, keys[first as usize])) as u32,
+            };
+            starts.get_mut(*shard as usize).into_iter().for_each(|count| *count += 1);
         }
-        self.shards.iter().for_each(|&shard| starts[usize::from(shard)] += 1);
-        starts.iter_mut().fold(0, |start, count| start + core::mem::replace(count, start));
+        let len = starts.iter_mut().fold(0, |start, count| start + core::mem::replace(count, start)) as usize;
 
-        let (mut keys, mut tables) = (self.keys.take(len), self.tables.take(len));
-        let (sorted_keys, sorted_tables) = (&mut keys[..len], &mut tables[..len]);
-        for (&first, &shard) in firsts.iter().zip(&self.shards) {
-            let (first, place) = (first as usize, starts[usize::from(shard)]);
-            (starts[usize::from(shard)], sorted_place[first]) = (place + 1, place);
-            (sorted_keys[place as usize], sorted_tables[place as usize]) = (all.keys[first], all.tables[first]);
+        let (mut key_list, mut table_list) = (self.keys.take(len), self.tables.take(len));
+        let (sorted_keys, sorted_tables) = (&mut key_list[..len], &mut table_list[..len]);
+        for (&first, &shard) in self.firsts.iter().zip(&self.shards) {
+            let first = first as usize;
+            sorted_place[first] = starts.get_mut(shard as usize).map_or(NO_ROW, |next| {
+                let place = core::mem::replace(next, *next + 1);
+                (sorted_keys[place as usize], sorted_tables[place as usize]) = (keys[first], tables[first]);
+                place
+            });
         }
-        KeySet { keys: self.keys.share(keys), tables: self.tables.share(tables) }
+        KeySet { keys: self.keys.share(key_list), tables: self.tables.share(table_list) }
     }
+}
+
+fn tables_are_slots(table_of_slot: &[Option<u16>]) -> bool {
+    (0..).zip(table_of_slot).all(|(slot, &table)| table == Some(slot))
+}
+
+/// Whether the slots rise within each row, so that no row can have a key twice.
+fn slots_rise(batch: &Batch) -> bool {
+    let slots = batch.slots();
+    let next = slots.get(1..).unwrap_or_default();
+    // In pieces whose count fits a slot's type, which doubles the width of the vectors.
+    let falls_in =
+        |(slots, next): (&[u16], &[u16])| slots.iter().zip(next).map(|(a, b)| u16::from(a >= b)).sum::<u16>();
+    let falls: usize = slots.chunks(1 << 15).zip(next.chunks(1 << 15)).map(falls_in).map(usize::from).sum();
+    let rows = (0..batch.rows()).map(|row| batch.row_keys(row)).filter(|keys| keys.start > 0 && !keys.is_empty());
+    falls == rows.filter(|keys| slots[keys.start - 1] >= slots[keys.start]).count()
+}
+
+/// The compiler does not unroll a loop that has a bounds check.
+#[inline(always)]
+fn for_each_unrolled<T>(items: &mut [T], mut visit: impl FnMut(&mut T)) {
+    let (groups, rest) = items.as_chunks_mut::<8>();
+    groups.iter_mut().for_each(|group| group.iter_mut().for_each(&mut visit));
+    rest.iter_mut().for_each(visit);
 }
 
 /// The sum of the `counts` that each of `len` distinct keys gets from its `places`.

@@ -2,8 +2,6 @@
 
 use alloc::vec::Vec;
 
-use crate::ports::NO_ROW;
-
 const ROW_BITS: u32 = 26;
 const TABLE_BITS: u32 = 14;
 const HASH_BITS: u32 = 64 - ROW_BITS - TABLE_BITS;
@@ -18,7 +16,7 @@ const SMALL: usize = 1 << 13;
 pub(crate) const SHARD_ROWS_MAX: usize = 1 << ROW_BITS;
 
 /// The leading bits of an entry: some of the key's hash, then its table. The index alone knows a row's table.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Tag(u64);
 
 impl Tag {
@@ -26,7 +24,17 @@ impl Tag {
     pub(super) fn new(hash: u64, table: u16) -> Self {
         Self(hash << (64 - HASH_BITS) | u64::from(table) << ROW_BITS)
     }
+
+    /// A row with this tag among the entries, or a number past the last row. No branch depends on them.
+    #[inline(always)]
+    pub(super) fn guess(self, near: &Near) -> u64 {
+        // An entry with the tag leaves just its row, and any other leaves more.
+        near.iter().fold(u64::MAX, |lowest, entry| lowest.min(entry ^ self.0))
+    }
 }
+
+pub(super) type Near = [u64; 4];
+pub(super) const NOTHING_NEAR: Near = [EMPTY; 4];
 
 /// Growing reads no row, because an entry's place follows from its own bits. It grows by a fifth, which keeps it
 /// between 10 and 12 bytes a key.
@@ -46,18 +54,13 @@ impl Index {
         (((entry >> (64 - HASH_BITS)) * self.entries.len() as u64) >> HASH_BITS) as usize
     }
 
+    /// The few entries among which `tag` most likely is. They are on their way into the cache.
     #[inline(always)]
-    pub(super) fn prefetch(&self, hash: u64) {
-        crate::prefetch(&self.entries, self.home(Tag::new(hash, 0).0));
-    }
-
-    /// A row with this tag among the few entries where it most likely is, or a number past the last row. No
-    /// branch depends on them.
-    #[inline(always)]
-    pub(super) fn guess(&self, tag: Tag) -> u32 {
-        let near = self.entries.get(self.home(tag.0)..).and_then(<[u64]>::first_chunk::<4>).unwrap_or(&[EMPTY; 4]);
-        // An entry with the tag leaves just its row, and any other leaves more.
-        near.iter().fold(NO_ROW.into(), |lowest: u64, entry| lowest.min(entry ^ tag.0)) as u32
+    pub(super) fn near(&self, tag: Tag) -> &Near {
+        let home = self.home(tag.0);
+        let near = self.entries.get(home..home + 4).and_then(<[u64]>::first_chunk).unwrap_or(&NOTHING_NEAR);
+        [0, 3].into_iter().for_each(|entry| crate::prefetch(near, entry));
+        near
     }
 
     /// The first row with this tag that `is_it` accepts.

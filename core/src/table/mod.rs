@@ -23,7 +23,7 @@ pub(crate) use push::{Action, RowPush, add, compensate_delay};
 pub(crate) use shard::Shard;
 pub use shard::Shrink;
 
-use crate::hash::{mix, text_key};
+use crate::hash::{checksum, mix};
 use crate::layout::RowShape;
 use crate::ports::{Threads, for_each};
 use crate::random::{KeyedRng, Purpose};
@@ -45,7 +45,7 @@ pub(crate) struct Placement {
 
 impl Placement {
     pub(crate) fn new(tables: &[String], shards: usize) -> Self {
-        Self { salts: tables.iter().map(|name| text_key(name.to_lowercase().as_bytes())).collect(), shards }
+        Self { salts: tables.iter().map(|name| checksum(name.to_lowercase().as_bytes())).collect(), shards }
     }
 
     #[inline(always)]

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::rows::floats;
 use super::shape::{Shape, with_shape};
-use super::spot::{AHEAD, Shards, Spot};
-use super::{KeySet, Keys, Shard, Tables};
+use super::spot::{Shards, Spot};
+use super::{KeySet, Keys, Tables};
 use crate::Result;
-use crate::ports::{NO_ROW, Threads, try_for_each};
+use crate::ports::{Threads, try_for_each};
 
 /// What a key without a row reads as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,76 +112,44 @@ impl Tables {
         into: &mut [f32],
         found: &mut [Spot],
     ) -> Result<()> {
-        /// Keys that are found at once, where the caller has no room for them.
-        const PIECE: usize = 1024;
-        let width = self.rules.row.width();
+        let (rules, width) = (&self.rules, self.rules.row.width());
         if width == 0 {
             return Ok(());
-        } else if found.len() < keys.keys.len() {
-            let mut spots = [Spot::default(); PIECE];
-            return into.chunks_mut(PIECE * width).zip((0..).step_by(PIECE)).try_for_each(|(into, first)| {
-                let len = into.len() / width;
-                self.read_and_find(keys.slice(first..first + len), column, missing, into, &mut spots[..len])
+        }
+        let shards = Shards { placement: &rules.placement, first: self.first_shard, skipped: 0, shards: &self.shards };
+        if let Some(column) = column {
+            return shards.find(keys, rules.shape().spacing, found, |place, row| {
+                let values = row.and_then(|(spot, _)| {
+                    self.shards[spot.shard as usize].columns.get(column)?.get(spot.row as usize * width..)?.get(..width)
+                });
+                let output = &mut into[place * width..][..width];
+                match values {
+                    Some(values) => output.copy_from_slice(values),
+                    None => output.fill(0.0),
+                }
             });
         }
-        Shards { placement: &self.rules.placement, first: self.first_shard, skipped: 0, shards: &self.shards }
-            .spot(keys, found)?;
-        let as_new = column.is_none() && missing == Missing::AsNew && self.rules.min_count <= 1;
-        match column {
-            None => with_shape!(self.rules, |shape| self.copy_rows(keys, found, as_new, into, shape, |shard, row| {
-                Some(floats(shard.rows.at(row, shape.spacing)))
-            })),
-            Some(column) => self.copy_rows(keys, found, as_new, into, self.rules.shape(), |shard, row| {
-                shard.columns.get(column)?.get(row as usize * width..)
-            }),
-        }
-        Ok(())
-    }
-
-    /// Copies the start of each row's `values`, and corrects wrong guesses.
-    #[inline(always)]
-    fn copy_rows<'a>(
-        &'a self,
-        keys: Keys<'_>,
-        spots: &mut [Spot],
-        as_new: bool,
-        into: &mut [f32],
-        shape: Shape,
-        values: impl Fn(&'a Shard, u32) -> Option<&'a [f32]>,
-    ) {
-        let (shards, width) = (&self.shards[..], shape.width());
-        let ask = |spot: &Spot| shards[spot.shard as usize].rows.prefetch(spot.guess, shape.spacing);
-        spots.iter().take(AHEAD).for_each(ask);
-        for (place, (&key, output)) in keys.keys[..spots.len()].iter().zip(into.chunks_exact_mut(width)).enumerate() {
-            if let Some(later) = spots.get(place + AHEAD) {
-                ask(later);
-            }
-            let spot = &mut spots[place];
-            let shard = &shards[spot.shard as usize];
-            if !shard.rows.confirms(spot.guess, key, shape.spacing) {
-                spot.guess = self.find_or_fill(shard, keys.tables[place], key, as_new, output);
-                if spot.guess == NO_ROW {
-                    continue;
+        let as_new = missing == Missing::AsNew && rules.min_count <= 1;
+        with_shape!(rules, |shape| shards.find(
+            keys,
+            shape.spacing,
+            found,
+            #[inline(always)]
+            |place, row| {
+                let output = &mut into[place * shape.width()..(place + 1) * shape.width()];
+                match row {
+                    Some((_, words)) => output.copy_from_slice(&floats(words)[..shape.width()]),
+                    None if as_new && shape.has_embedding() => {
+                        self.read_new(keys.tables[place], keys.keys[place], output)
+                    }
+                    None => output.fill(0.0),
                 }
             }
-            match values(shard, spot.guess).and_then(|values| values.get(..width)) {
-                Some(values) => output[..width].copy_from_slice(values),
-                None => output.fill(0.0),
-            }
-        }
+        ))
     }
 
-    /// The row of a key. For one without a row, `output` gets what it reads as.
-    #[inline(never)]
-    fn find_or_fill(&self, shard: &Shard, table: u16, key: u64, as_new: bool, output: &mut [f32]) -> u32 {
-        let hash = self.rules.placement.hash(table, key);
-        shard.find(hash, table, key).unwrap_or_else(|| {
-            if as_new {
-                self.rules.first_weights(hash, output)
-            } else {
-                output.fill(0.0)
-            }
-            NO_ROW
-        })
+    #[cold]
+    fn read_new(&self, table: u16, key: u64, output: &mut [f32]) {
+        self.rules.first_weights(self.rules.placement.hash(table, key), output);
     }
 }

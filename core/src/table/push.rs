@@ -5,12 +5,12 @@ use core::ops::Range;
 
 use wide::f32x4;
 
-use super::rows::{CLICK, LAST_SEEN, SHOW, STEP_MAX, floats_mut};
+use super::rows::{CLICK, LAST_SEEN, SHOW, STEP_MAX, floats, floats_mut};
 use super::shape::{Shape, with_shape};
-use super::spot::{AHEAD, Shards, Spot, misplaced};
+use super::spot::{Shards, Spot, misplaced};
 use super::{Keys, Rules, Shard, Tables};
 use crate::optimizer::Updates;
-use crate::ports::{Threads, try_for_each};
+use crate::ports::{NO_ROW, Threads, try_for_each};
 use crate::segment::calc_split_array_interval;
 use crate::{Result, error};
 
@@ -45,6 +45,8 @@ pub(super) struct Merge {
     rows: Vec<Spot>,
     /// All zeros between steps.
     sums: Vec<f32>,
+    /// For each key of a push, the place of its sum, or `NO_ROW`.
+    places: Vec<u32>,
     /// For a push whose pull is not remembered.
     spots: Vec<Spot>,
 }
@@ -119,7 +121,10 @@ impl Writer<'_> {
                 let mut merged = 0;
                 let summed = pushes.iter().try_for_each(|(push, known)| {
                     let spots = self.spots(push.keys, known, &mut merge.spots)?;
-                    self.sum(push, spots, lambda, (&mut merge.rows, &mut merge.sums, &mut merged))
+                    merge.places.resize(spots.len(), NO_ROW);
+                    self.mark(push, spots, &mut merge.places, &mut merge.rows, &mut merged)?;
+                    self.sum(push, &merge.places, lambda, &merge.rows, &mut merge.sums);
+                    Ok(())
                 });
                 // Even after an error, so that no row keeps its mark.
                 summed.and(self.update(&merge.rows[..merged], &mut merge.sums, &updates))
@@ -143,46 +148,63 @@ impl Writer<'_> {
         }
         room.resize(keys.keys.len(), Spot::default());
         let (placement, first, skipped) = (&self.rules.placement, self.first_shard, self.skipped);
-        Shards { placement, first, skipped, shards: self.shards }.spot(keys, room).map(|()| &room[..])
+        let shards = Shards { placement, first, skipped, shards: self.shards };
+        shards.find(keys, self.rules.shape().spacing, room, |_, _| {}).map(|()| &room[..])
     }
 
-    /// Adds a push's gradients to the sums of their rows. `merged` counts the sums that are in use.
+    /// Counts a push's keys, and gives each the place of its row's sum. `merged` counts the sums that are in use.
     #[inline(never)]
-    fn sum(
+    fn mark(
         &mut self,
         push: &RowPush<'_>,
         spots: &[Spot],
-        lambda: f32,
-        (rows, sums, merged): (&mut [Spot], &mut [f32], &mut usize),
+        places: &mut [u32],
+        rows: &mut [Spot],
+        merged: &mut usize,
     ) -> Result<()> {
-        let (mut next, RowPush { values, base, .. }) = (*merged, *push);
+        let (mut next, places) = (*merged, &mut places[..spots.len()]);
+        places.fill(NO_ROW);
         let result = with_shape!(self.rules, |shape| self.for_each_row(
             push,
             spots,
-            shape,
             false,
             #[inline(always)]
             |place, shard, spot, counts| {
-                let (words, width) = (shard.rows.at_mut(spot.guess, shape.spacing), shape.width());
+                let words = shard.rows.at_mut(spot.row, shape.spacing);
                 count(words, counts);
                 // Whether a row is met for the first time is a coin's toss, so nothing here branches on it.
                 let is_first = words[LAST_SEEN] & MERGING == 0;
                 let at = core::hint::select_unpredictable(is_first, next as u32, words[LAST_SEEN] & !MERGING);
-                words[LAST_SEEN] = MERGING | at;
-                rows[next] = spot;
+                (words[LAST_SEEN], places[place], rows[next]) = (MERGING | at, at, spot);
                 next += usize::from(is_first);
-                if !values.is_empty() {
-                    let (sum, gradient) =
-                        (&mut sums[at as usize * width..][..width], &values[place * width..][..width]);
-                    add(sum, gradient);
-                    if !base.is_empty() {
-                        compensate_delay(sum, gradient, floats_mut(words), &base[place * width..], lambda);
-                    }
-                }
             },
         ));
         *merged = next;
         result
+    }
+
+    /// Adds a push's gradients to the sums at `places`.
+    #[inline(never)]
+    fn sum(&self, push: &RowPush<'_>, places: &[u32], lambda: f32, rows: &[Spot], sums: &mut [f32]) {
+        let width = self.rules.row.width().max(1);
+        if push.base.is_empty() {
+            return with_shape!(self.rules, |shape| {
+                let width = shape.width().max(1);
+                for (&at, gradient) in places.iter().zip(push.values.chunks_exact(width)) {
+                    if let Some(sum) =
+                        sums.get_mut((at as usize).saturating_mul(width)..).and_then(|rest| rest.get_mut(..width))
+                    {
+                        add(sum, gradient);
+                    }
+                }
+            });
+        }
+        let terms = places.iter().zip(push.values.chunks_exact(width)).zip(push.base.chunks_exact(width));
+        for ((&at, gradient), base) in terms.filter(|((at, _), _)| **at != NO_ROW) {
+            let (spot, sum) = (rows[at as usize], &mut sums[at as usize * width..][..width]);
+            add(sum, gradient);
+            compensate_delay(sum, gradient, floats(self.shards[spot.shard as usize].rows.get(spot.row)), base, lambda);
+        }
     }
 
     /// Updates each row by its sum, which goes back to zero.
@@ -191,7 +213,7 @@ impl Writer<'_> {
         let (mut finite, shards, step) = (true, &mut *self.shards, self.step);
         with_shape!(self.rules, |shape| {
             for (spot, sum) in rows.iter().zip(sums.chunks_exact_mut(shape.width().max(1))) {
-                let words = shards[spot.shard as usize].rows.at_mut(spot.guess, shape.spacing);
+                let words = shards[spot.shard as usize].rows.at_mut(spot.row, shape.spacing);
                 words[LAST_SEEN] = step;
                 finite &= shape.update(updates, floats_mut(words), sum);
                 sum.fill(0.0);
@@ -203,7 +225,7 @@ impl Writer<'_> {
     /// Adds the values to a column or the weights, or with `replace` sets them.
     fn write(&mut self, push: &RowPush<'_>, spots: &[Spot], column: Option<usize>, replace: bool) -> Result<()> {
         let (width, step) = (self.rules.row.width(), self.step);
-        self.for_each_row(push, spots, self.rules.shape(), replace, |place, shard, Spot { guess: row, .. }, counts| {
+        self.for_each_row(push, spots, replace, |place, shard, Spot { row, .. }, counts| {
             count(shard.rows.get_mut(row), counts);
             shard.rows.get_mut(row)[LAST_SEEN] = step;
             let Some(values) = push.values.get(place * width..(place + 1) * width) else { return };
@@ -222,32 +244,23 @@ impl Writer<'_> {
         &mut self,
         push: &RowPush<'_>,
         spots: &[Spot],
-        shape: Shape,
         admit_all: bool,
         mut visit: impl FnMut(usize, &mut Shard, Spot, [u32; 2]),
     ) -> Result<()> {
         let (shards, skipped) = (&mut *self.shards, self.skipped as u32);
-        let ask = |shards: &[Shard], spot: &Spot| {
-            if let Some(shard) = shards.get(spot.shard.wrapping_sub(skipped) as usize) {
-                shard.rows.prefetch(spot.guess, shape.spacing);
-            }
-        };
-        spots.iter().take(AHEAD).for_each(|spot| ask(shards, spot));
-        for (place, (&key, spot)) in push.keys.keys.iter().zip(spots).enumerate() {
-            if let Some(later) = spots.get(place + AHEAD) {
-                ask(shards, later);
-            }
-            let (number, mut row) = (spot.shard.wrapping_sub(skipped), spot.guess);
+        for (place, spot) in spots.iter().enumerate() {
+            let (number, mut row) = (spot.shard.wrapping_sub(skipped), spot.row);
             let shard = shards.get_mut(number as usize).ok_or_else(misplaced)?;
-            let [shows, clicks] = push.counts.get(place).copied().unwrap_or_default();
-            if !shard.rows.confirms(row, key, shape.spacing) {
-                let counts = if admit_all { [u32::MAX, 0] } else { [shows, clicks] };
-                let Some(found) = shard.find_or_admit(self.rules, push.keys.tables[place], key, counts)? else {
-                    continue;
-                };
-                row = found;
+            let counts = push.counts.get(place).copied().unwrap_or_default();
+            // A push that came between may have made the row.
+            if row == NO_ROW {
+                let (table, key) = (push.keys.tables[place], push.keys.keys[place]);
+                match shard.find_or_admit(self.rules, table, key, if admit_all { [u32::MAX, 0] } else { counts })? {
+                    Some(found) => row = found,
+                    None => continue,
+                }
             }
-            visit(place, shard, Spot { shard: number, guess: row }, [shows, clicks]);
+            visit(place, shard, Spot { shard: number, row }, counts);
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ pub(crate) const STEP_MAX: u32 = u32::MAX >> 1;
 /// How rows of `stride` words fill chunks.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Spacing {
-    stride: usize,
+    pub(super) stride: usize,
     chunk_bits: u32,
 }
 
@@ -65,31 +65,26 @@ impl Rows {
     #[inline(always)]
     pub(super) fn at(&self, row: u32, spacing: Spacing) -> &[u32] {
         let (chunk, start) = spacing.place(row);
-        &bytemuck::cast_slice(&self.chunks[chunk])[start..][..spacing.stride]
+        &bytemuck::cast_slice(&self.chunks[chunk])[start..start + spacing.stride]
     }
 
     #[inline(always)]
     pub(super) fn at_mut(&mut self, row: u32, spacing: Spacing) -> &mut [u32] {
         let (chunk, start) = spacing.place(row);
-        &mut bytemuck::cast_slice_mut(&mut self.chunks[chunk])[start..][..spacing.stride]
+        &mut bytemuck::cast_slice_mut(&mut self.chunks[chunk])[start..start + spacing.stride]
     }
 
+    /// The row of this number, on its way into the cache. Past the last chunk there is none.
     #[inline(always)]
-    pub(super) fn prefetch(&self, row: u32, spacing: Spacing) {
-        let (chunk, start) = spacing.place(row);
-        if let Some(chunk) = self.chunks.get(chunk) {
-            let words: &[u32] = bytemuck::cast_slice(chunk);
-            crate::prefetch(words, start);
-            if spacing.stride != 16 {
-                crate::prefetch(words, start + spacing.stride.min(32) - 1);
-            }
+    pub(super) fn ask_for(&self, row: u64, spacing: Spacing) -> Option<&[u32]> {
+        let chunk = self.chunks.get(usize::try_from(row >> spacing.chunk_bits).ok()?)?;
+        let start = spacing.place(row as u32).1;
+        let words = bytemuck::cast_slice(chunk).get(start..start + spacing.stride)?;
+        crate::prefetch(words, 0);
+        if spacing.stride != 16 {
+            crate::prefetch(words, spacing.stride.min(32) - 1);
         }
-    }
-
-    /// Whether `guess` names a row with this key.
-    #[inline(always)]
-    pub(super) fn confirms(&self, guess: u32, key: u64, spacing: Spacing) -> bool {
-        (guess as usize) < self.len && key_of(self.at(guess, spacing)) == key
+        Some(words)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &[u32]> {

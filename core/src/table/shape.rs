@@ -25,6 +25,11 @@ impl Shape {
         self.linear + self.dim
     }
 
+    #[inline(always)]
+    pub(super) fn has_embedding(self) -> bool {
+        self.dim > 0
+    }
+
     /// Updates a row's weights and state, and tells whether the weights are still finite.
     #[inline(always)]
     pub(super) fn update(self, updates: &Updates, floats: &mut [f32], gradient: &[f32]) -> bool {

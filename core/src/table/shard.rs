@@ -42,8 +42,9 @@ impl Shard {
         Self { index: Index::default(), rows, waiting: Waiting::default(), columns: Vec::new() }
     }
 
-    pub(super) fn find(&self, hash: u64, table: u16, key: u64) -> Option<u32> {
-        self.index.find(Tag::new(hash, table), |row| key_of(self.rows.get(row)) == key)
+    #[inline]
+    pub(super) fn find(&self, tag: Tag, key: u64) -> Option<u32> {
+        self.index.find(tag, |row| key_of(self.rows.get(row)) == key)
     }
 
     /// Adds a row of zeros for a key that has none.
@@ -58,7 +59,7 @@ impl Shard {
     }
 
     /// The row of a key. One that has none gets its first, unless it has to wait for more shows.
-    #[inline(never)]
+    #[cold]
     pub(super) fn find_or_admit(
         &mut self,
         rules: &Rules,
@@ -67,7 +68,7 @@ impl Shard {
         counts: [u32; 2],
     ) -> Result<Option<u32>> {
         let hash = rules.placement.hash(table, key);
-        if let Some(row) = self.find(hash, table, key) {
+        if let Some(row) = self.find(Tag::new(hash, table), key) {
             return Ok(Some(row));
         }
         let earlier = match rules.min_count {

@@ -1,19 +1,21 @@
 //! Finding many keys in passes, so that their cache misses overlap.
 
-use super::index::Tag;
+use super::index::{NOTHING_NEAR, Tag};
+use super::rows::{Spacing, key_of};
 use super::{Keys, Placement, Shard};
+use crate::ports::NO_ROW;
 use crate::{Result, error};
 
-/// How many keys before its turn a key's memory is asked for.
-pub(super) const AHEAD: usize = 16;
+/// The keys that go through one pass before the next begins. Their memory has arrived by then, and not yet left again.
+const PIECE: usize = 128;
 
 /// Where a key is, or would be.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Spot {
     /// Counted from the first of the server's shards.
     pub(super) shard: u32,
-    /// Nearly always the key's row. Otherwise it is another row or none, and only a full search tells.
-    pub(super) guess: u32,
+    /// `NO_ROW` if it had none.
+    pub(super) row: u32,
 }
 
 /// Some of a server's shards.
@@ -26,24 +28,58 @@ pub(super) struct Shards<'a> {
     pub(super) shards: &'a [Shard],
 }
 
-impl Shards<'_> {
-    /// Fills `spots`, which is as long as `keys`. It reads the index, and no row.
-    #[inline(never)]
-    pub(super) fn spot(self, keys: Keys<'_>, spots: &mut [Spot]) -> Result<()> {
-        // A guess holds the low half of the key's hash until the second pass.
-        for ((&key, &table), spot) in keys.keys.iter().zip(keys.tables).zip(&mut *spots) {
-            let hash = self.placement.hash(table, key);
-            *spot = Spot { shard: self.placement.shard_of(hash).wrapping_sub(self.first) as u32, guess: hash as u32 };
-        }
-        let shard_of = |spot: &Spot| self.shards.get((spot.shard as usize).wrapping_sub(self.skipped));
-        let ask = |spot: &Spot| shard_of(spot).iter().for_each(|shard| shard.index.prefetch(spot.guess.into()));
-        spots.iter().take(AHEAD).for_each(ask);
-        for (place, &table) in keys.tables[..spots.len()].iter().enumerate() {
-            spots.get(place + AHEAD).into_iter().for_each(ask);
-            let spot = &mut spots[place];
-            spot.guess = shard_of(spot).ok_or_else(misplaced)?.index.guess(Tag::new(spot.guess.into(), table));
+impl<'a> Shards<'a> {
+    /// Calls `visit` once for each of `keys`, in no fixed order, with its place and its row's words, if it has a row.
+    /// `spots` takes where each key is, or is empty.
+    #[inline(always)]
+    pub(super) fn find(
+        self,
+        keys: Keys<'_>,
+        spacing: Spacing,
+        spots: &mut [Spot],
+        mut visit: impl FnMut(usize, Option<(Spot, &'a [u32])>),
+    ) -> Result<()> {
+        let (mut looks, mut guesses) = ([(Tag::default(), &NOTHING_NEAR); PIECE], [(0, &[][..]); PIECE]);
+        let mut unkept = [Spot::default(); PIECE];
+        for (piece, start) in keys.keys.chunks(PIECE).zip((0..).step_by(PIECE)) {
+            let (len, tables) = (piece.len(), &keys.tables[start..][..piece.len()]);
+            let spots = spots.get_mut(start..start + len).unwrap_or(&mut unkept[..len]);
+            for (((&key, &table), look), spot) in piece.iter().zip(tables).zip(&mut looks).zip(&mut *spots) {
+                let hash = self.placement.hash(table, key);
+                let (shard, tag) = (self.placement.shard_of(hash).wrapping_sub(self.first), Tag::new(hash, table));
+                *look = (tag, self.shards.get(shard.wrapping_sub(self.skipped)).ok_or_else(misplaced)?.index.near(tag));
+                spot.shard = shard as u32;
+            }
+            let mut guessed = 0;
+            for (place, (&(tag, near), spot)) in looks.iter().zip(&mut *spots).enumerate() {
+                let (shard, guess) = (&self.shards[spot.shard as usize - self.skipped], tag.guess(near));
+                spot.row = guess as u32;
+                match shard.rows.ask_for(guess, spacing) {
+                    Some(words) => {
+                        guesses[guessed % PIECE] = (place, words);
+                        guessed += 1;
+                    }
+                    None => visit(start + place, self.search(tag, piece[place], spot)),
+                }
+            }
+            for &(place, words) in &guesses[..guessed] {
+                let (key, spot) = (piece[place], &mut spots[place]);
+                let words = &words[..spacing.stride];
+                let found =
+                    if key_of(words) == key { Some((*spot, words)) } else { self.search(looks[place].0, key, spot) };
+                visit(start + place, found);
+            }
         }
         Ok(())
+    }
+
+    /// Corrects a wrong guess.
+    #[cold]
+    fn search(&self, tag: Tag, key: u64, spot: &mut Spot) -> Option<(Spot, &'a [u32])> {
+        let shard = &self.shards[spot.shard as usize - self.skipped];
+        let row = shard.find(tag, key);
+        spot.row = row.unwrap_or(NO_ROW);
+        row.map(|row| (*spot, shard.rows.get(row)))
     }
 }
 

@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use super::queue::Prepared;
+use super::preparer::Prepared;
 use crate::client::Pulled;
 use crate::cluster::Fetched;
 use crate::layout::Role;

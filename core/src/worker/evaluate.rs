@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 
 use futures_lite::future::yield_now;
 
+use super::preparer::Preparer;
 use super::queue::Queue;
 use super::{Reporter, Shift};
 use crate::dataset::{Dealing, Feed, Position};
@@ -34,9 +35,9 @@ impl Shift<'_> {
             streams: self.plan.dealing.streams,
             ..Dealing::new(ROWS_A_LANE * self.config.lanes, self.config.lanes)
         };
-        let mut queue =
-            Queue::new(Feed::new(source, dealing, self.lanes.clone()), &self.compute.program, &self.config, None);
-        queue.seek(0, alloc::vec![Position::default(); self.lanes.len()])?;
+        let feed = Feed::new(source, dealing, self.lanes.clone());
+        let mut queue = Queue::new(Preparer::new(feed, &self.compute.program, &self.config, None));
+        queue.seek(0, alloc::vec![Position::default(); self.lanes.len()], self.threads)?;
         let (mut dense, whole) = (Vec::new(), [0..self.config.layout.dense_len(); 1]);
         let mut prepared = queue.prepare(1, self.threads);
         while prepared.is_ok() && queue.has_rows(0) {
@@ -46,7 +47,7 @@ impl Shift<'_> {
             self.client.add_pull(&mut call, None, (VectorId::VALUE, Missing::Zeros), &lists, spans)?;
             let ticket = self.client.start(call).await?;
             prepared = queue.prepare(2, self.threads);
-            reporter.bad_rows(&mut queue.feed, true).await;
+            reporter.bad_rows(core::mem::take(&mut queue.bad_rows), true).await;
             yield_now().await;
             let mut pulled = self.client.finish(ticket).await?;
             pulled.dense.append(&mut dense);
@@ -60,7 +61,7 @@ impl Shift<'_> {
             if prepared.is_ok() {
                 queue.advance();
             }
-            reporter.update(|pulse| pulse.fraction = queue.feed.progress());
+            reporter.update(|pulse| pulse.fraction = queue.progress);
         }
         prepared
     }

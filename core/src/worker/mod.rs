@@ -3,6 +3,7 @@
 mod compute;
 mod evaluate;
 mod geo;
+mod preparer;
 mod queue;
 mod train;
 
@@ -17,13 +18,14 @@ use core::time::Duration;
 use futures_lite::future::{or, yield_now};
 
 use self::compute::Compute;
+use self::preparer::Preparer;
 use self::queue::Queue;
 use crate::client::{Client, Peers};
 use crate::cluster::{Attendance, MemberPorts, Phases, Plan, TICK};
 use crate::dataset::{Feed, LabelKind};
 use crate::metrics::Running;
 use crate::model::Record;
-use crate::ports::{Clock, Executor, Source, Threads, Transport, sleep_until};
+use crate::ports::{BadRow, Clock, Executor, Source, Threads, Transport, sleep_until};
 use crate::program::Program;
 use crate::protocol::{Done, Order, Pulse, Report, Start};
 use crate::segment::calc_split_array_interval;
@@ -152,7 +154,7 @@ async fn carry_out<'a>(
     match order {
         Order::Shuffle { epoch, lane_rows } => {
             if let Some(queue) = &mut shift.queue {
-                queue.feed.shuffle_globally(epoch, &lane_rows, shift.peers.as_ref()).await?;
+                queue.preparer(shift.threads).feed.shuffle_globally(epoch, &lane_rows, shift.peers.as_ref()).await?;
             }
             Ok(Done::Shuffled)
         }
@@ -214,7 +216,8 @@ impl<'a> Shift<'a> {
         });
         let lanes = calc_split_array_interval(config.lanes, place, workers);
         let queue = (!lanes.is_empty()).then(|| {
-            Queue::new(Feed::new(source, plan.dealing, lanes.clone()), &program, &config, Some(plan.negative_rate))
+            let feed = Feed::new(source, plan.dealing, lanes.clone());
+            Queue::new(Preparer::new(feed, &program, &config, Some(plan.negative_rate)))
         });
         Ok(Self {
             threads: ports.threads,
@@ -233,15 +236,16 @@ impl<'a> Shift<'a> {
     }
 
     async fn load(&mut self, memory: u64, reporter: &Reporter<'_>) -> Result<Done> {
-        let Some(Queue { feed, .. }) = self.queue.as_mut().filter(|_| self.plan.dealing.loads()) else {
+        let Some(queue) = self.queue.as_mut().filter(|_| self.plan.dealing.loads()) else {
             return Ok(Done::Ready(Vec::new()));
         };
+        let feed = &mut queue.preparer(self.threads).feed;
         // A global shuffle over several workers also holds the rows that it is sent.
         let copies = if self.peers.is_some() { 2.0 } else { 1.0 };
         let mut watch = Stopwatch::new(&*self.clock);
         loop {
             let loaded = feed.load_some(self.threads);
-            reporter.bad_rows(feed, false).await;
+            reporter.bad_rows(feed.take_bad_rows(), false).await;
             if loaded? {
                 return Ok(Done::Ready(feed.rows_held()));
             }
@@ -289,8 +293,8 @@ impl Reporter<'_> {
     }
 
     /// The coordinator counts them. It hears of them before the order ends, so no commit passes one too many.
-    async fn bad_rows(&self, feed: &mut Feed, in_test: bool) {
-        for rows in feed.take_bad_rows().chunks(1024) {
+    async fn bad_rows(&self, rows: Vec<BadRow>, in_test: bool) {
+        for rows in rows.chunks(1024) {
             self.report(Report::BadRows { in_test, rows: rows.to_vec() }).await;
         }
     }

@@ -1,81 +1,56 @@
-//! The next few steps, ready to pull: parsed, sampled, and with their distinct keys found.
+//! The next few steps, ready to pull. An idle thread prepares more of them meanwhile.
 
+use alloc::boxed::Box;
 use alloc::collections::VecDeque;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::ops::Range;
 
+use spin::{Mutex, MutexGuard};
+
+use super::preparer::{Prepared, Preparer};
 use crate::Result;
-use crate::dataset::{Batch, Feed, LabelKind, MicroBatch, Position};
-use crate::ports::Threads;
-use crate::program::Program;
-use crate::protocol::Bulk;
-use crate::random::{KeyedRng, Purpose};
-use crate::store::Config;
-use crate::table::{Distinct, KeySet, Placement};
-
-/// One lane's micro-batch.
-#[derive(Debug, Default)]
-pub(super) struct Prepared {
-    pub(super) micro: MicroBatch,
-    /// Whether the lane had rows for this step, even if none of them is used.
-    pub(super) present: bool,
-    pub(super) bad_rows: u64,
-    pub(super) row_of_key: Vec<u32>,
-    pub(super) keys: KeySet,
-    pub(super) counts: Bulk<[u32; 2]>,
-}
-
-impl AsMut<MicroBatch> for Prepared {
-    fn as_mut(&mut self) -> &mut MicroBatch {
-        &mut self.micro
-    }
-}
-
-/// What a thread needs while it prepares one micro-batch.
-#[derive(Default)]
-struct Scratch {
-    distinct: Distinct,
-    batch: Batch,
-}
+use crate::dataset::Position;
+use crate::ports::{BadRow, Errand, Threads};
 
 pub(super) struct Queue {
-    pub(super) feed: Feed,
+    /// Only the errand locks it while there is one, so nobody spins.
+    preparer: Arc<Mutex<Preparer>>,
+    errand: Option<Errand>,
+    pub(super) lanes: Range<usize>,
     /// Whole steps, lane after lane.
     ready: VecDeque<Prepared>,
-    spare: Vec<Prepared>,
-    /// One for each thread. A task takes any that is free, so none waits.
-    scratch: Vec<spin::Mutex<Scratch>>,
-    placement: Placement,
-    table_of_slot: Vec<Option<u16>>,
-    /// The first head's label: it says what a click and a negative are.
-    label: usize,
-    negative_rate: f32,
-    seed: u64,
+    used: Vec<Prepared>,
+    /// Those that were met since the worker last took them.
+    pub(super) bad_rows: Vec<BadRow>,
+    /// The share of the epoch that is read, if that is known.
+    pub(super) progress: Option<f32>,
     /// The epoch, and where each lane is in it.
-    pub(super) place: Option<(u64, Vec<Position>)>,
+    place: Option<(u64, Vec<Position>)>,
 }
 
 impl Queue {
-    pub(super) fn new(feed: Feed, program: &Program, config: &Config, negative_rate: Option<f32>) -> Self {
-        let head = &program.heads()[0];
-        Self {
-            feed,
-            ready: VecDeque::new(),
-            spare: Vec::new(),
-            scratch: Vec::new(),
-            placement: config.placement(),
-            table_of_slot: program.table_of_slot().to_vec(),
-            label: head.label(),
-            negative_rate: negative_rate.filter(|_| head.kind() == LabelKind::Binary).unwrap_or(1.0),
-            seed: config.seed,
-            place: None,
-        }
+    pub(super) fn new(preparer: Preparer) -> Self {
+        let (lanes, (errand, ready, used, bad_rows, progress, place)) = (preparer.feed.lanes(), Default::default());
+        Self { preparer: Arc::new(Mutex::new(preparer)), errand, lanes, ready, used, bad_rows, progress, place }
+    }
+
+    /// The preparer, once it is idle.
+    pub(super) fn preparer(&mut self, threads: &dyn Threads) -> MutexGuard<'_, Preparer> {
+        self.errand.take().into_iter().for_each(|finish| finish(threads));
+        self.preparer.lock()
     }
 
     /// Goes to `positions`. After a pause it is there already, and keeps what it has read ahead.
-    pub(super) fn seek(&mut self, epoch: u64, positions: Vec<Position>) -> Result<()> {
+    pub(super) fn seek(&mut self, epoch: u64, positions: Vec<Position>, threads: &dyn Threads) -> Result<()> {
         if self.place.as_ref().is_none_or(|place| place.0 != epoch || place.1 != positions) {
-            self.spare.extend(self.ready.drain(..));
-            self.feed.seek(epoch, &positions)?;
+            self.used.extend(self.ready.drain(..));
+            let mut preparer = self.preparer(threads);
+            let outdated = core::mem::replace(&mut preparer.made, Ok(Vec::new()));
+            preparer.spare.extend(outdated.unwrap_or_default());
+            preparer.epoch = epoch;
+            preparer.feed.seek(epoch, &positions)?;
+            drop(preparer);
             self.place = Some((epoch, positions));
         }
         Ok(())
@@ -83,42 +58,28 @@ impl Queue {
 
     /// Makes sure that `steps` steps are ready.
     pub(super) fn prepare(&mut self, steps: usize, threads: &dyn Threads) -> Result<()> {
-        let lanes = self.feed.lanes().len();
-        while self.ready.len() < steps * lanes {
-            let len = self.feed.steps_at_once(threads) * lanes;
-            self.scratch.resize_with(threads.count(), Default::default);
-            while self.spare.len() < len {
-                self.spare.push(Prepared { micro: self.feed.micro_batch(), ..Prepared::default() });
+        while self.ready.len() < steps * self.lanes.len() {
+            drop(self.preparer(threads));
+            let mut preparer = self.preparer.lock();
+            preparer.spare.append(&mut self.used);
+            preparer.make(threads);
+            self.bad_rows.append(&mut preparer.feed.take_bad_rows());
+            self.ready.extend(core::mem::replace(&mut preparer.made, Ok(Vec::new()))?);
+            self.progress = preparer.feed.progress();
+            // A thread that waits for standard input would keep a job that has stopped from ending.
+            let works_ahead = threads.count() > 1 && preparer.feed.replayable();
+            drop(preparer);
+            if works_ahead {
+                let preparer = self.preparer.clone();
+                self.errand = Some(threads.begin(Box::new(move |threads| preparer.lock().make(threads))));
             }
-            let (first, epoch) = (self.spare.len() - len, self.place.as_ref().map_or(0, |place| place.0));
-            let Self { feed, spare, scratch, placement, table_of_slot, label, negative_rate, seed, .. } = self;
-            let filled = feed.fill(&mut spare[first..], threads, |prepared| {
-                let mut scratch =
-                    scratch.iter().find_map(|scratch| scratch.try_lock()).unwrap_or_else(|| scratch[0].lock());
-                let MicroBatch { batch, lane, step, .. } = &mut prepared.micro;
-                prepared.present = batch.rows() > 0;
-                prepared.bad_rows = (0..batch.rows()).filter(|&row| batch.weight(row).is_none()).count() as u64;
-                if prepared.bad_rows > 0 || *negative_rate < 1.0 {
-                    let mut rng = KeyedRng::new(*seed, Purpose::Sampling, &[epoch, *step, *lane as u64]);
-                    batch.reweigh(&mut scratch.batch, |labels, weight| {
-                        match labels[*label] > 0.0 || *negative_rate == 1.0 {
-                            true => Some(weight),
-                            false => (rng.unit() < *negative_rate).then(|| weight / *negative_rate),
-                        }
-                    });
-                }
-                let (distinct, places) = (&mut scratch.distinct, &mut prepared.row_of_key);
-                prepared.keys = distinct.find_in_batch(placement, batch, table_of_slot, places);
-                prepared.counts = distinct.count(batch, *label, places, prepared.keys.len());
-            })?;
-            self.ready.extend(self.spare.drain(first..first + filled));
         }
         Ok(())
     }
 
     /// The lanes of the step that is `ahead` steps after the first.
     pub(super) fn step(&self, ahead: usize) -> impl Iterator<Item = &Prepared> + Clone {
-        let lanes = self.feed.lanes().len();
+        let lanes = self.lanes.len();
         self.ready.range(ahead * lanes..(ahead + 1) * lanes)
     }
 
@@ -149,7 +110,7 @@ impl Queue {
 
     /// Moves the lanes past the first step, and gives the examples and bad rows that it had. The next must be ready.
     pub(super) fn advance(&mut self) -> [u64; 2] {
-        let (lanes, mut counts) = (self.feed.lanes().len(), [0, 0]);
+        let (lanes, mut counts) = (self.lanes.len(), [0, 0]);
         let positions = self.place.iter_mut().flat_map(|place| &mut place.1);
         for ((lane, next), position) in self.ready.iter().zip(self.ready.range(lanes..)).zip(positions) {
             if !position.ended && position.step <= lane.micro.step {
@@ -163,7 +124,7 @@ impl Queue {
         }
         for mut lane in self.ready.drain(..lanes) {
             (lane.keys, lane.counts) = Default::default();
-            self.spare.push(lane);
+            self.used.push(lane);
         }
         counts
     }

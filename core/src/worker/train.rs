@@ -49,7 +49,7 @@ impl Shift<'_> {
         if positions.len() != self.lanes.len() {
             return Err(crate::error!(Protocol, "an order has the positions of other lanes than the worker's"));
         }
-        queue.seek(epoch, positions)?;
+        queue.seek(epoch, positions, self.threads)?;
         let clock: &dyn Clock = &*self.clock;
         let mut stretch = Stretch {
             queue,
@@ -125,7 +125,7 @@ impl Stretch<'_> {
 
     pub(super) async fn prepare(&mut self, steps: usize) -> Result<()> {
         let prepared = self.queue.prepare(steps, self.threads);
-        self.reporter.bad_rows(&mut self.queue.feed, false).await;
+        self.reporter.bad_rows(core::mem::take(&mut self.queue.bad_rows), false).await;
         self.reporter.update(|pulse| pulse.phases.reading += self.watch.lap());
         prepared
     }
@@ -149,7 +149,7 @@ impl Stretch<'_> {
     /// Computes the queue's first step from the weights of all the worker's lanes, and moves past it.
     pub(super) async fn step(&mut self, mut pulled: Pulled) -> Result<(Vec<LanePush>, Vec<DensePush>)> {
         let (lanes, step) = (self.queue.taking_part(0), self.first_step + self.queue.number());
-        let first_lane = self.queue.feed.lanes().start;
+        let first_lane = self.queue.lanes.start;
         pulled.rows = lanes.iter().filter_map(|lane| pulled.rows.get(lane.micro.lane - first_lane).cloned()).collect();
         self.compute.run(&lanes, &pulled, Some(step), self.threads)?;
         self.compute.validate(&lanes, &mut self.reporter.pulse.borrow_mut().running, self.threads)?;
@@ -167,7 +167,7 @@ impl Stretch<'_> {
         (self.examples, self.skipped) = (self.examples + examples, self.skipped + skipped);
         self.reporter.update(|pulse| {
             pulse.step = self.queue.positions().iter().map(|position| position.step).max().unwrap_or(0);
-            pulse.fraction = self.queue.feed.progress();
+            pulse.fraction = self.queue.progress;
             pulse.examples += examples;
             pulse.phases.compute += time;
         });

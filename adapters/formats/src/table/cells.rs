@@ -1,14 +1,22 @@
 //! The cells of one row, and the keys of their text.
 
-use std::hint::select_unpredictable;
-
-use oarlock_core::hash::text_key;
+use oarlock_core::hash::{short_text_key, text_key};
 
 use crate::cause::Cause;
-use crate::number::{Decimal, Fault, cell_number, leading_digits, word};
+use crate::number::{Decimal, EACH_BYTE, Fault, cell_number, digits_value, non_digits};
 
 /// The key of a missing cell, which is that of empty text.
-pub(super) const MISSING_KEY: u64 = 0x2d06_8005_38d3_94c2;
+pub(super) const MISSING_KEY: u64 = short_text_key(u64::MAX);
+
+/// By the length of a cell, the bits that it leaves free in a big-endian word that ends with it.
+const PADDING: [u64; 9] = {
+    let (mut padding, mut len) = ([0; 9], 0);
+    while len < 8 {
+        padding[len] = u64::MAX << (8 * len);
+        len += 1;
+    }
+    padding
+};
 
 /// A row of a table. A typed row shows its values as the text that its CSV would hold, so both give the same keys.
 pub(crate) trait Cells {
@@ -18,9 +26,10 @@ pub(crate) trait Cells {
     /// The trimmed text of a cell that is no list.
     fn text(&mut self, column: usize) -> &[u8];
 
+    /// The keys of the columns from `first` on.
     #[inline]
-    fn key(&mut self, column: usize, decimal: Decimal) -> u64 {
-        category_key(self.text(column), decimal)
+    fn keys(&mut self, first: usize, decimal: Decimal, keys: &mut [u64]) {
+        (first..).zip(keys).for_each(|(column, key)| *key = category_key(self.text(column), decimal));
     }
 
     /// The number in a cell, or NaN if it is missing.
@@ -29,11 +38,11 @@ pub(crate) trait Cells {
 
 pub(crate) struct TextCells<'a> {
     text: &'a [u8],
-    spans: &'a [(u32, u32)],
+    spans: &'a [[u32; 2]],
 }
 
 impl<'a> TextCells<'a> {
-    pub(crate) fn new(text: &'a [u8], spans: &'a [(u32, u32)]) -> Self {
+    pub(crate) fn new(text: &'a [u8], spans: &'a [[u32; 2]]) -> Self {
         Self { text, spans }
     }
 
@@ -43,8 +52,15 @@ impl<'a> TextCells<'a> {
 
     #[inline(always)]
     pub(crate) fn cell(&self, column: usize) -> &'a [u8] {
-        let (start, end) = self.spans[column];
+        let [start, end] = self.spans[column];
         &self.text[start as usize..end as usize]
+    }
+
+    /// The eight bytes that end with a cell, and the cell's [`PADDING`], if it is no longer than that.
+    #[inline(always)]
+    fn word(&self, [start, end]: [u32; 2]) -> Option<([u8; 8], u64)> {
+        let padding = PADDING.get(end.wrapping_sub(start) as usize)?;
+        Some((*self.text.get(..end as usize)?.last_chunk()?, *padding))
     }
 
     pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = &'a [u8]> + ExactSizeIterator {
@@ -62,32 +78,51 @@ impl Cells for TextCells<'_> {
         self.cell(column)
     }
 
-    /// Missing cells come at random, and a mispredicted branch costs more than a hash: so they hash a stand-in.
+    /// No branch depends on the length of a short cell. Missing cells come at random, and so do lengths.
     #[inline(always)]
-    fn key(&mut self, column: usize, decimal: Decimal) -> u64 {
-        let cell = self.cell(column);
-        let key = category_key(select_unpredictable(cell.is_empty(), b"stand-in", cell), decimal);
-        select_unpredictable(cell.is_empty(), MISSING_KEY, key)
+    fn keys(&mut self, first: usize, decimal: Decimal, keys: &mut [u64]) {
+        #[inline(never)]
+        fn of_any_cell(cell: &[u8], decimal: Decimal) -> u64 {
+            category_key(cell, decimal)
+        }
+        for (&span, key) in self.spans[first..][..keys.len()].iter().zip(keys) {
+            *key = match self.word(span).map(|(bytes, padding)| u64::from_be_bytes(bytes) | padding) {
+                Some(padded) if !may_be_respelled((padded >> 8) as u8, padded as u8) => short_text_key(padded),
+                _ => of_any_cell(&self.text[span[0] as usize..span[1] as usize], decimal),
+            };
+        }
     }
 
     /// A missing cell and a short whole number take the same path, for the same reason.
     #[inline(always)]
     fn number(&mut self, column: usize, decimal: Decimal) -> Result<f32, Fault> {
-        let (start, end) = self.spans[column];
-        let bytes = word(self.text, start as usize);
-        let is_negative = (bytes as u8 == b'-') & (end - start > 1);
-        let (value, digits) = leading_digits(bytes >> (8 * u32::from(is_negative)));
-        if digits + usize::from(is_negative) == (end - start) as usize {
-            let value = select_unpredictable(is_negative, -(value as i32), value as i32) as f32;
-            return Ok(f32::from_bits(select_unpredictable(start == end, f32::NAN.to_bits(), value.to_bits())));
+        #[inline(never)]
+        fn of_any_cell(cell: &[u8], decimal: Decimal) -> Result<f32, Fault> {
+            cell_number(cell, decimal).map(|value| value.map_or(f32::NAN, |value| value as f32))
         }
-        cell_number(self.cell(column), decimal).map(|value| value.map_or(f32::NAN, |value| value as f32))
+        if let Some((bytes, padding)) = self.word(self.spans[column]) {
+            let digits = (u64::from_le_bytes(bytes) ^ (EACH_BYTE * u64::from(b'0'))) & !padding.swap_bytes();
+            if non_digits(digits) == 0 {
+                // Only an empty cell's padding reaches the lowest byte, and a float of all ones is NaN.
+                return Ok(f32::from_bits((digits_value(digits) as i32 as f32).to_bits() | padding as i8 as u32));
+            }
+        }
+        of_any_cell(self.cell(column), decimal)
     }
 }
 
 #[inline(always)]
 pub(crate) fn category_key(cell: &[u8], decimal: Decimal) -> u64 {
-    // The two tables share a bit for each ending that `canonical` might change: `.0`, `00`, `ue`, `se` and the like.
+    match *cell {
+        [.., last_but_one, last] if may_be_respelled(last_but_one, last) => text_key(canonical(cell, decimal)),
+        _ => text_key(cell),
+    }
+}
+
+/// Whether `canonical` might change a cell that ends so: in `.0`, `00`, `ue`, `se` and the like.
+#[inline(always)]
+fn may_be_respelled(last_but_one: u8, last: u8) -> bool {
+    // The two tables share a bit for each such ending.
     const fn endings(zero: &[u8], truth: &[u8]) -> [u8; 256] {
         let (mut table, mut at) = ([0; 256], 0);
         while at < zero.len() + truth.len() {
@@ -102,16 +137,7 @@ pub(crate) fn category_key(cell: &[u8], decimal: Decimal) -> u64 {
     }
     const LAST_BUT_ONE: [u8; 256] = endings(b".,0", b"uUsS");
     const LAST: [u8; 256] = endings(b"0", b"eE");
-    #[inline(never)]
-    fn of_any_length(text: &[u8]) -> u64 {
-        text_key(text)
-    }
-    // Of the hash's many paths, only those of short text are worth the registers of the caller's loop.
-    match *cell {
-        [.., a, b] if LAST_BUT_ONE[a as usize] & LAST[b as usize] != 0 => of_any_length(canonical(cell, decimal)),
-        _ if cell.len() <= 8 => text_key(cell),
-        _ => of_any_length(cell),
-    }
+    LAST_BUT_ONE[usize::from(last_but_one)] & LAST[usize::from(last)] != 0
 }
 
 /// One spelling for values that programs write in several: `3.0` is `3`, and `True` is `true`.
@@ -135,6 +161,26 @@ pub(super) fn canonical(cell: &[u8], decimal: Decimal) -> &[u8] {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cell_reads_the_same_whatever_stands_before_it() {
+        let cells =
+            ["", "0", "7", "007", "-3", "-", "12345678", "99999999", "123456789", "3.0", "1e3", "TRUE", "é", ":"];
+        for (cell, before) in cells.into_iter().flat_map(|cell| ["", "1,", "123456.0,"].map(|before| (cell, before))) {
+            let (text, mut key) = (format!("{before}{cell}"), [0]);
+            let spans = [[before.len() as u32, text.len() as u32]];
+            let mut row = TextCells::new(text.as_bytes(), &spans);
+            row.keys(0, Decimal::Point, &mut key);
+            assert_eq!(key[0], category_key(cell.as_bytes(), Decimal::Point), "{text}");
+            let number = row.number(0, Decimal::Point).map(|number| Some(number).filter(|number| !number.is_nan()));
+            let is_missing = matches!(cell, "" | "-");
+            assert_eq!(
+                number,
+                if is_missing { Ok(None) } else { cell.parse().map(Some).or(Err(Fault::Text)) },
+                "{text}"
+            );
+        }
+    }
 
     #[test]
     fn spellings_of_one_value_share_a_key() {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use oarlock_core::dataset::Batch;
+use oarlock_core::hash::mix;
 
 use super::cells::MISSING_KEY;
 use crate::recipe::{Kind, Recipe};
@@ -33,10 +34,10 @@ pub(crate) fn unfamiliar_columns<'a>(recipe: &'a Recipe, batch: &Batch) -> Vec<&
     judged.filter(|(f, keys)| !keys.iter().any(|key| f.familiar_keys.contains(key))).map(|(f, _)| &f.name[..]).collect()
 }
 
-/// Half of each key is enough to know it again, and any reader of JSON keeps it exact.
+/// Half of each key, once mixed, is enough to know it again, and any reader of JSON keeps it exact.
 fn keys_by_slot(recipe: &Recipe, batch: &Batch) -> Vec<Vec<u32>> {
     let mut slots = vec![Vec::new(); recipe.schema().sparse.len()];
     let present = batch.slots().iter().zip(batch.keys()).filter(|&(_, &key)| key != MISSING_KEY);
-    present.for_each(|(&slot, &key)| slots[usize::from(slot)].push(key as u32));
+    present.for_each(|(&slot, &key)| slots[usize::from(slot)].push(mix(key) as u32));
     slots
 }

@@ -117,8 +117,13 @@ impl Sheet {
 
     /// The cells of a row, which must be one for each name.
     #[inline]
-    pub(crate) fn split<'a>(&self, row: &'a [u8], splitter: &'a mut Splitter) -> Result<TextCells<'a>, Cause> {
-        let cells = splitter.split(row, self.separator)?;
+    pub(crate) fn split<'a>(
+        &self,
+        text: &'a [u8],
+        from: usize,
+        splitter: &'a mut Splitter,
+    ) -> Result<TextCells<'a>, Cause> {
+        let cells = splitter.split(text, from, self.separator)?;
         let (found, wanted) = (cells.len(), self.names.len());
         if found == wanted
             || (found > wanted && found <= self.cells_max && cells.iter().skip(wanted).all(<[u8]>::is_empty))
@@ -194,7 +199,7 @@ impl Reading {
             let RowEnd::At { length, next, lines } = row_end(&text[at..], rules.separator, is_last) else { break };
             let bytes = at..at + length;
             if rules.is_row(&text[bytes.clone()]) {
-                let cells = splitter.split(&text[bytes.clone()], separator);
+                let cells = splitter.split(&text[bytes.clone()], 0, separator);
                 let cells = cells.map(|cells| cells.iter().map(|cell| String::from_utf8_lossy(cell).into()).collect());
                 rows.push(Row { cells, line: line + 1, bytes, next: (at + next, line + lines) });
             }

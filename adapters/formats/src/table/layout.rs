@@ -1,5 +1,8 @@
 //! A recipe laid over the columns of one file.
 
+use std::ops::Range;
+
+use fearless_simd::Simd;
 use memchr::memmem::Finder;
 use oarlock_core::dataset::{Batch, LabelKind};
 
@@ -13,6 +16,7 @@ use crate::label::LabelRule;
 use crate::names::Names;
 use crate::number::{Decimal, Fault, cell_number, means_missing, ready_key};
 use crate::recipe::{Feature, Kind, Recipe};
+use crate::simd::with_simd;
 
 /// Where each column of a file goes in a batch. The keys come in the recipe's order, whatever the file's is.
 #[derive(Clone, Debug)]
@@ -22,9 +26,11 @@ pub(crate) struct Layout {
     rule: LabelRule,
     weight: Option<usize>,
     pub(crate) kept: Vec<usize>,
-    /// The slots that get exactly one key in every row. `texts` and `buckets` hold a column and a place in this list.
+    /// The slots that get exactly one key in every row.
     single_slots: Vec<u16>,
-    texts: Vec<(usize, usize)>,
+    /// Runs of neighbouring columns: the first one, and their places among the single slots.
+    texts: Vec<(usize, Range<usize>)>,
+    /// A column, and its place among the single slots.
     buckets: Vec<(usize, usize, Buckets)>,
     others: Vec<Other>,
     decimal: Decimal,
@@ -105,7 +111,10 @@ impl Layout {
 
     fn add(&mut self, feature: &Feature, column: usize, place: usize) {
         match &feature.kind {
-            Kind::Text if !feature.is_list => self.texts.push((column, self.single_slots.len())),
+            Kind::Text if !feature.is_list => match (self.texts.last_mut(), self.single_slots.len()) {
+                (Some((first, places)), at) if (*first + places.len(), places.end) == (column, at) => places.end += 1,
+                (_, at) => self.texts.push((column, at..at + 1)),
+            },
             Kind::Buckets { edges } => self.buckets.push((column, self.single_slots.len(), Buckets::new(edges))),
             kind => {
                 let separator = feature.list_separator.as_ref().map(|text| Finder::new(text).into_owned());
@@ -123,7 +132,7 @@ impl Layout {
         }
         let keys = batch.push_keys(&self.single_slots);
         self.write_texts(cells, keys);
-        self.write_buckets(cells, keys)
+        with_simd!(simd => self.write_buckets(simd, cells, keys))
             .map_err(|(column, fault)| bad_number(&self.names[column], cells.text(column), fault))?;
         for other in &self.others {
             self.write_other(other, cells, batch)?;
@@ -131,22 +140,18 @@ impl Layout {
         self.weight.map_or(Ok(1.0), |column| self.rule.weight(cells.text(column)))
     }
 
-    /// This and the next stand by themselves, so that their loops have the registers.
+    /// This stands by itself, so that its loop has the registers.
     #[inline(never)]
     fn write_texts(&self, cells: &mut impl Cells, keys: &mut [u64]) {
-        for &(column, at) in &self.texts {
-            keys[at] = cells.key(column, self.decimal);
+        for (first, places) in &self.texts {
+            cells.keys(*first, self.decimal, &mut keys[places.clone()]);
         }
     }
 
-    #[inline(never)]
-    fn write_buckets(&self, cells: &mut impl Cells, keys: &mut [u64]) -> Result<(), (usize, Fault)> {
-        // Reading a number and searching for it are both chains of dependent steps. In separate loops, several overlap.
-        for &(column, at, _) in &self.buckets {
-            keys[at] = cells.number(column, self.decimal).map_err(|fault| (column, fault))?.to_bits().into();
-        }
-        for (_, at, buckets) in &self.buckets {
-            keys[*at] = buckets.key(f32::from_bits(keys[*at] as u32));
+    #[inline(always)]
+    fn write_buckets(&self, simd: impl Simd, cells: &mut impl Cells, keys: &mut [u64]) -> Result<(), (usize, Fault)> {
+        for (column, at, buckets) in &self.buckets {
+            keys[*at] = buckets.key(simd, cells.number(*column, self.decimal).map_err(|fault| (*column, fault))?);
         }
         Ok(())
     }

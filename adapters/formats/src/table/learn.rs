@@ -240,7 +240,7 @@ impl Sample {
                     && let Some(run) = lines.take(1)?
                 {
                     for (row, _) in run.rows() {
-                        if let Ok(mut cells) = sheet.split(row, &mut splitter) {
+                        if let Ok(mut cells) = sheet.split(row, 0, &mut splitter) {
                             self.add_row(&wanted, &mut cells, sheet.decimal);
                         }
                         self.bytes_left = self.bytes_left.saturating_sub(row.len());

@@ -2,12 +2,15 @@
 
 use std::hint::select_unpredictable;
 
+use fearless_simd::f32x16;
+use fearless_simd::prelude::*;
+
 use super::cells::MISSING_KEY;
 use crate::recipe::Kind;
 
 pub(crate) const EDGES_MAX: usize = 31;
 
-/// Edges that are padded to a power of two, so that the search has no branch.
+/// Edges that are padded to whole vectors, so that the search has no branch.
 #[derive(Clone, Debug)]
 pub(super) struct Buckets([f32; EDGES_MAX + 1]);
 
@@ -18,12 +21,11 @@ impl Buckets {
 
     /// The number of edges at or below `value`. NaN is missing.
     #[inline(always)]
-    pub(super) fn key(&self, value: f32) -> u64 {
-        let mut below = 0;
-        for step in [16, 8, 4, 2, 1] {
-            below = select_unpredictable(self.0[below + step - 1] <= value, below + step, below);
-        }
-        select_unpredictable(value.is_nan(), MISSING_KEY, below as u64)
+    pub(super) fn key<S: Simd>(&self, simd: S, value: f32) -> u64 {
+        let (low, high) = self.0.split_at(16);
+        let low = f32x16::from_slice(simd, low).simd_le(value).to_bitmask();
+        let high = f32x16::from_slice(simd, high).simd_le(value).to_bitmask();
+        select_unpredictable(value.is_nan(), MISSING_KEY, (high << 16 | low).count_ones().into())
     }
 }
 
@@ -99,10 +101,15 @@ fn edges(sorted: &[f32], is_partial: bool) -> Vec<f32> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::simd::with_simd;
+
+    fn key(buckets: &Buckets, value: f32) -> u64 {
+        with_simd!(simd => buckets.key(simd, value))
+    }
 
     fn bucket_sizes(values: &[f32]) -> Vec<usize> {
         let buckets = Buckets::new(&edges(values, false));
-        values.chunk_by(|&a, &b| buckets.key(a) == buckets.key(b)).map(<[f32]>::len).collect()
+        values.chunk_by(|&a, &b| key(&buckets, a) == key(&buckets, b)).map(<[f32]>::len).collect()
     }
 
     #[test]
@@ -121,6 +128,6 @@ mod tests {
     #[test]
     fn a_constant_sample_leaves_room_for_later_values() {
         let buckets = Buckets::new(&edges(&[0.0; 100], true));
-        assert_eq!([-1.0, 0.0, 0.5, f32::NAN].map(|value| buckets.key(value)), [0, 1, 2, MISSING_KEY]);
+        assert_eq!([-1.0, 0.0, 0.5, f32::NAN].map(|value| key(&buckets, value)), [0, 1, 2, MISSING_KEY]);
     }
 }

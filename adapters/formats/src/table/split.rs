@@ -1,26 +1,44 @@
 //! Splitting a row of text into cells.
 
+use fearless_simd::i8x64;
+use fearless_simd::prelude::*;
 use memchr::memchr_iter;
-use wide::i8x16;
 
 use super::TextCells;
 use crate::cause::{Cause, Shown, utf8};
 use crate::limits::COLUMNS_MAX;
+use crate::simd::with_simd;
 
 /// Splits rows, and keeps its buffers from one to the next.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Splitter {
-    spans: Vec<(u32, u32)>,
+    /// Room for the start and the end of each cell between separators, and for a block's worth more.
+    edges: Vec<u32>,
+    /// The cells of a row that takes more than that.
+    spans: Vec<[u32; 2]>,
     /// The cells of a row that has doubled quotes, which cannot stay where they are.
     copied: Vec<u8>,
 }
 
 impl Splitter {
-    /// The cells, without their quotes and without spaces around them.
+    /// The cells of the row `text[from..]`, without their quotes and without spaces around them.
+    ///
+    /// The text before the row changes nothing. It lets the first cells be read a word at a time, like the others.
     #[inline]
-    pub(crate) fn split<'a>(&'a mut self, row: &'a [u8], separator: u8) -> Result<TextCells<'a>, Cause> {
-        if self.split_bare(row, separator)? {
-            return Ok(TextCells::new(row, &self.spans));
+    pub(crate) fn split<'a>(&'a mut self, text: &'a [u8], from: usize, separator: u8) -> Result<TextCells<'a>, Cause> {
+        let (cells, is_plain) = with_simd!(simd => self.split_bare(simd, text, from, separator));
+        if is_plain {
+            return Ok(TextCells::new(text, self.edges[..2 * cells].as_chunks().0));
+        }
+        self.spans.clear();
+        self.spans.extend(self.edges[..2 * cells].as_chunks().0.iter().map(|span| span.map(|at| at - from as u32)));
+        self.tidy(&text[from..], separator)
+    }
+
+    /// Mends the spans of a row that has quotes, spaces or foreign letters.
+    fn tidy<'a>(&'a mut self, row: &'a [u8], separator: u8) -> Result<TextCells<'a>, Cause> {
+        if self.spans.len() > COLUMNS_MAX && !row.contains(&b'"') {
+            return Err(too_many_cells());
         }
         // A fold has no early exit, so it is vectorised.
         let is_odd = |byte: u8| (byte.cast_signed() <= b' '.cast_signed()) & (byte != separator);
@@ -46,39 +64,45 @@ impl Splitter {
         Ok(TextCells::new(if is_copied { &self.copied } else { row }, &self.spans))
     }
 
-    /// Splits at every separator. That is all there is to do if the row has no quote, space or foreign letter.
-    #[inline]
-    fn split_bare(&mut self, row: &[u8], separator: u8) -> Result<bool, Cause> {
-        const GROUP: usize = 10;
-        self.spans.clear();
-        let (mut start, mut unusual) = (0, 0);
-        for base in (0..row.len()).step_by(64) {
-            let (mut separators, low) = masks_at(row, base, separator);
-            unusual |= low & !separators;
-            // Spans are written in whole groups and the spare ones cut off, so the loop's length is easy to predict.
-            let (len, last) = (self.spans.len() + separators.count_ones() as usize, separators.checked_ilog2());
-            let mut next = start;
-            while separators != 0 {
-                self.spans.extend((0..GROUP).map(|_| {
-                    let end = base as u32 + separators.trailing_zeros();
-                    separators &= separators.wrapping_sub(1);
-                    (std::mem::replace(&mut next, end + 1), end)
-                }));
-            }
-            self.spans.truncate(len);
-            start = last.map_or(start, |last| base as u32 + last + 1);
-            if self.spans.len() > COLUMNS_MAX {
-                return if row.contains(&b'"') { Ok(false) } else { Err(too_many_cells()) };
-            }
+    /// Splits at every separator, and gives the number of cells and whether that is all there is to do.
+    #[inline(always)]
+    fn split_bare(&mut self, simd: impl Simd, text: &[u8], from: usize, separator: u8) -> (usize, bool) {
+        const GROUP: usize = 4;
+        let room = 2 * ((text.len() - from).min(COLUMNS_MAX) + 65 + GROUP);
+        if self.edges.len() < room {
+            self.edges.resize(room, 0);
         }
-        self.spans.push((start, row.len() as u32));
-        Ok(unusual == 0)
+        let (first, rest) = self.edges.split_at_mut(1);
+        first[0] = from as u32;
+        // A separator ends one cell and starts the next.
+        let (pairs, mut len, mut unusual, mut base) = (rest.as_chunks_mut::<2>().0, 0, 0, from);
+        while base < text.len() && len < COLUMNS_MAX {
+            let (mut separators, low) = masks_at(simd, text, base, separator);
+            unusual |= low & !separators;
+            // Pairs are written in whole groups, the spare ones to be overwritten, so the loop is easier to predict.
+            let groups = pairs[len..][..64].as_chunks_mut::<GROUP>().0;
+            len += separators.count_ones() as usize;
+            for group in groups {
+                for pair in group {
+                    let end = base as u64 + u64::from(separators.trailing_zeros());
+                    let both = end * (1 << 32 | 1) + (1 << 32);
+                    *pair = [both as u32, (both >> 32) as u32];
+                    separators &= separators.wrapping_sub(1);
+                }
+                if separators == 0 {
+                    break;
+                }
+            }
+            base += 64;
+        }
+        pairs[len][0] = text.len() as u32;
+        (len + 1, unusual == 0 && len < COLUMNS_MAX)
     }
 
     /// Takes off the quotes that wrap whole cells, and counts them. If the row has no others, it is split rightly.
     fn strip_quotes(&mut self, row: &[u8]) -> usize {
         let mut quotes = 0;
-        for (start, end) in &mut self.spans {
+        for [start, end] in &mut self.spans {
             let is_quote = |at: u32| row.get(at as usize) == Some(&b'"');
             let wraps = u32::from((*end - *start >= 2) & is_quote(*start) & is_quote(end.saturating_sub(1)));
             (*start, *end, quotes) = (*start + wraps, *end - wraps, quotes + 2 * wraps as usize);
@@ -114,7 +138,7 @@ impl Splitter {
                         break;
                     }
                 }
-                self.spans.push((start as u32 + 1, end as u32));
+                self.spans.push([start as u32 + 1, end as u32]);
                 at = after_spaces(from);
                 if row.get(at).is_some_and(|&byte| byte != separator) {
                     let cell = Shown(&row[start..next(at, separator).unwrap_or(row.len())]);
@@ -122,7 +146,7 @@ impl Splitter {
                 }
             } else {
                 at = next(start, separator).unwrap_or(row.len());
-                let mut span = (start as u32, at as u32);
+                let mut span = [start as u32, at as u32];
                 trim(row, &mut span);
                 self.spans.push(span);
             }
@@ -142,34 +166,31 @@ fn too_many_cells() -> Cause {
 
 /// One bit for each of the 64 bytes at `base`: the separators, and the bytes that are not ASCII or lie below `#`.
 #[inline(always)]
-fn masks_at(row: &[u8], base: usize, separator: u8) -> (u64, u64) {
-    let mut padded = [b'#' + u8::from(separator == b'#'); 64];
-    let (block, seen) = match (row[base..].first_chunk(), row.last_chunk()) {
+fn masks_at<S: Simd>(simd: S, text: &[u8], base: usize, separator: u8) -> (u64, u64) {
+    let mut padded;
+    let (block, seen) = match (text[base..].first_chunk::<64>(), text.last_chunk()) {
         (Some(block), _) => (block, 0),
-        (None, Some(last)) => (last, base + 64 - row.len()),
+        (None, Some(last)) => (last, base + 64 - text.len()),
         (None, None) => {
-            padded[..row.len()].copy_from_slice(row);
-            (&padded, 0)
+            padded = [0; 64];
+            padded[64 - text.len()..].copy_from_slice(text);
+            (&padded, base + 64 - text.len())
         }
     };
-    let (mut separators, mut low) = (0, 0);
-    for (index, bytes) in block.as_chunks::<16>().0.iter().enumerate() {
-        let bytes = i8x16::from_array(bytes.map(u8::cast_signed));
-        separators |= u64::from(bytes.simd_eq(i8x16::splat(separator.cast_signed())).to_bitmask()) << (16 * index);
-        low |= u64::from(bytes.simd_lt(i8x16::splat(b'#'.cast_signed())).to_bitmask()) << (16 * index);
-    }
-    (separators >> seen, low >> seen)
+    let bytes: i8x64<S> = fearless_simd::u8x64::from_slice(simd, block).bitcast();
+    let (separators, low) = (bytes.simd_eq(separator.cast_signed()), bytes.simd_lt(b'#'.cast_signed()));
+    (separators.to_bitmask() >> seen, low.to_bitmask() >> seen)
 }
 
 #[inline(always)]
-fn trim(text: &[u8], span: &mut (u32, u32)) {
-    let cell = &text[span.0 as usize..span.1 as usize];
+fn trim(text: &[u8], span: &mut [u32; 2]) {
+    let cell = &text[span[0] as usize..span[1] as usize];
     if cell.first().is_none_or(u8::is_ascii_graphic) && cell.last().is_none_or(u8::is_ascii_graphic) {
         return;
     }
     let rest = trimmed(cell);
-    span.0 += (rest.as_ptr().addr() - cell.as_ptr().addr()) as u32;
-    span.1 = span.0 + rest.len() as u32;
+    span[0] += (rest.as_ptr().addr() - cell.as_ptr().addr()) as u32;
+    span[1] = span[0] + rest.len() as u32;
 }
 
 /// `cell` without the spaces around it, no-break spaces included.

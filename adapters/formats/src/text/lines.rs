@@ -239,8 +239,13 @@ impl Run {
         self.rows.last().map_or(0, |last| (last.end - self.rows[0].start) as usize)
     }
 
+    /// For each row: its block up to the row's end, where the row starts in that, and on which line.
+    pub(crate) fn rows_in_block(&self) -> impl Iterator<Item = (&[u8], usize, u64)> {
+        self.rows.iter().map(|span| (&self.block[..span.end as usize], span.start as usize, span.line))
+    }
+
     /// Each row, with the line on which it starts.
     pub(crate) fn rows(&self) -> impl Iterator<Item = (&[u8], u64)> {
-        self.rows.iter().map(|span| (&self.block[span.start as usize..span.end as usize], span.line))
+        self.rows_in_block().map(|(text, from, line)| (&text[from..], line))
     }
 }

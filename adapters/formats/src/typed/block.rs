@@ -78,10 +78,12 @@ impl Cells for Block<'_> {
     }
 
     #[inline(always)]
-    fn key(&mut self, column: usize, decimal: Decimal) -> u64 {
-        match self.keys.get(column).and_then(|keys| keys.get(self.row - self.rows.start)) {
-            Some(&key) => key,
-            None => self.convert_keys(column, decimal),
+    fn keys(&mut self, first: usize, decimal: Decimal, keys: &mut [u64]) {
+        for (column, key) in (first..).zip(keys) {
+            *key = match self.keys.get(column).and_then(|keys| keys.get(self.row - self.rows.start)) {
+                Some(&key) => key,
+                None => self.convert_keys(column, decimal),
+            };
         }
     }
 

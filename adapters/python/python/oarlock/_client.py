@@ -217,7 +217,7 @@ def connect(addresses: str | Sequence[str], **settings: Any) -> Client:
 
 
 def text_keys(texts: Iterable[str]) -> NDArray[np.uint64]:
-    """The key of each text: XXH3-64 of its UTF-8 bytes. A category's row in a trained model has this key."""
+    """The key of each text. A category's row in a trained model has this key."""
     return _native.text_keys([texts] if isinstance(texts, str) else list(texts))
 
 
