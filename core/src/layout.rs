@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Result, error};
 
 /// The most tables in one model.
-pub const TABLES_MAX: usize = (1 << 14) - 1;
+pub const TABLES_MAX: usize = 16_000;
 /// The most weights in one table row.
 pub const ROW_WIDTH_MAX: usize = 1 << 16;
 /// The most dense weights in one model.

@@ -57,9 +57,8 @@ impl Metrics {
 
     /// Counts one row.
     pub fn add(&mut self, score: f32, label: f32, weight: f32) {
-        if self.totals.add(score, label, weight, libm::log) {
-            self.histogram.add(score, ranking::is_positive(label), weight);
-        }
+        let rank = |[score, label, weight]: [f32; 3]| self.histogram.add(score, ranking::is_positive(label), weight);
+        self.totals.add([[score, label, weight]], libm::log, rank);
     }
 
     /// Counts the rows of `other`, whose label must be of the same kind.

@@ -37,13 +37,18 @@ impl Running {
     }
 
     /// Counts one row.
-    #[inline]
     pub fn add(&mut self, score: f32, label: f32, weight: f32) {
-        if self.totals.add(score, label, weight, quick_ln) {
+        self.add_batch([[score, label, weight]]);
+    }
+
+    /// Counts rows of a score, a label and a weight. The last bits of the result depend on their order.
+    #[inline]
+    pub(crate) fn add_batch(&mut self, rows: impl IntoIterator<Item = [f32; 3]>) {
+        self.totals.add(rows, quick_ln, |[score, label, weight]| {
             let bin = ((ranking::rank(score) >> BIN_SHIFT) - FIRST_BIN).clamp(0, BINS as i64 - 1) as usize;
             let cell = &mut self.cells.0[2 * bin + usize::from(ranking::is_positive(label))];
             *cell = cell.saturating_add((weight * UNITS_PER_WEIGHT) as i64 as u64);
-        }
+        });
     }
 
     /// Counts the rows of `other`, whose label must be of the same kind.

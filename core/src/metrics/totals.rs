@@ -29,26 +29,40 @@ impl Totals {
         Self { kind, rows: 0, undefined: false, weight, score, label, loss, squared_error }
     }
 
-    /// Counts a row, and says whether it has a place in a ranking.
-    #[inline]
-    pub(super) fn add(&mut self, score: f32, label: f32, weight: f32, ln: impl Fn(f64) -> f64) -> bool {
-        self.rows = self.rows.saturating_add(1);
-        if !is_defined(score, label, weight) {
-            self.undefined = true;
-            return false;
+    /// Counts rows of a score, a label and a weight, and calls `rank` with each that has a place in a ranking.
+    ///
+    /// The rows of one call are summed with rounding, in their order; the calls' sums are added without.
+    #[inline(always)]
+    pub(super) fn add(
+        &mut self,
+        rows: impl IntoIterator<Item = [f32; 3]>,
+        ln: impl Fn(f64) -> f64,
+        mut rank: impl FnMut([f32; 3]),
+    ) {
+        let [mut weights, mut scores, mut labels, mut losses, mut squared_errors] = [0.0; 5];
+        for row @ [score, label, weight] in rows {
+            self.rows = self.rows.saturating_add(1);
+            if !is_defined(score, label, weight) {
+                self.undefined = true;
+                continue;
+            }
+            let positive = is_positive(label);
+            let [score, label, weight] = row.map(f64::from);
+            weights += weight;
+            scores += weight * score;
+            labels += weight * label;
+            squared_errors += weight * (score - label) * (score - label);
+            if self.kind == LabelKind::Binary && weight > 0.0 {
+                let probability = [1.0 - score, score][usize::from(positive)];
+                losses -= weight * ln(probability.clamp(PROBABILITY_MIN, 1.0));
+                rank(row);
+            }
         }
-        let positive = is_positive(label);
-        let (score, label, weight) = (f64::from(score), f64::from(label), f64::from(weight));
-        self.weight.add(weight);
-        self.score.add(weight * score);
-        self.label.add(weight * label);
-        self.squared_error.add(weight * (score - label) * (score - label));
-        if self.kind != LabelKind::Binary {
-            return false;
-        }
-        let probability = [1.0 - score, score][usize::from(positive)];
-        self.loss.add(-weight * ln(probability.clamp(PROBABILITY_MIN, 1.0)));
-        weight > 0.0
+        self.weight.add(weights);
+        self.score.add(scores);
+        self.label.add(labels);
+        self.loss.add(losses);
+        self.squared_error.add(squared_errors);
     }
 
     pub(super) fn merge(&mut self, other: &Self) -> Result<()> {

@@ -127,7 +127,7 @@ impl Config {
     pub fn bytes_per_key(&self) -> usize {
         const INDEX_BYTES: usize = 13;
         let state: usize = self.optimizer.row_state(self.layout.row).iter().sum();
-        4 * (crate::table::rows::HEAD_WORDS + self.layout.row.width() + state) + INDEX_BYTES
+        crate::table::rows::row_bytes(self.layout.row.width() + state) + INDEX_BYTES
     }
 
     pub(crate) fn placement(&self) -> Placement {

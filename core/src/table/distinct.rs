@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
 use wide::i32x4;
 
@@ -41,7 +42,8 @@ const NO_SHARD: u32 = u32::MAX;
 /// One pass that did it all took nearly twice as long.
 #[derive(Debug, Default)]
 pub(crate) struct Distinct {
-    /// The position of a key's first occurrence, or `NO_ROW`.
+    /// The position of a key's first occurrence. Short ones leave more of the first-level cache to the keys.
+    short_slots: Vec<u16>,
     slots: Vec<u32>,
     /// The positions of first occurrences, in order, and their shards.
     firsts: Vec<u32>,
@@ -62,7 +64,10 @@ impl Distinct {
     /// The distinct ones of `all`, which are in any order. `places` gets each key's place among them.
     pub(crate) fn find(&mut self, placement: &Placement, all: Keys<'_>, places: &mut Vec<u32>) -> KeySet {
         places.resize(all.keys.len(), 0);
-        self.find_firsts(all, places);
+        match all.keys.len() <= u16::MAX.into() {
+            true => find_firsts(all, &mut self.short_slots, places),
+            false => find_firsts(all, &mut self.slots, places),
+        }
         self.list_firsts(places);
         let distinct = self.sort(placement, all);
         let sorted_place = &self.sorted_place[..];
@@ -130,36 +135,6 @@ impl Distinct {
         self.counts.share(counts)
     }
 
-    /// Gives each key the position of its first occurrence.
-    #[inline(never)]
-    fn find_firsts(&mut self, all: Keys<'_>, firsts: &mut [u32]) {
-        /// The table is sparse while it fits the cache, because a collision costs more than the rest of a key's work.
-        const SPARSE_MAX: usize = 1 << 14;
-        let len = firsts.len();
-        let size = (4 * len).min(SPARSE_MAX).max(len + len / 2 + 2).next_power_of_two();
-        self.slots.clear();
-        self.slots.resize(size, NO_ROW);
-        let (slots, keys, tables) = (&mut self.slots[..], &all.keys[..len], &all.tables[..len]);
-        let Some(mask) = slots.len().checked_sub(1) else { return };
-        for (position, first) in firsts.iter_mut().enumerate() {
-            let (key, table) = (keys[position], tables[position]);
-            // Cheaper than the placement's hash, which only distinct keys need. The product's high bytes are its best.
-            let spread = key.wrapping_add(u64::from(table) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-            let mut at = spread.swap_bytes() as usize;
-            loop {
-                // A new key meets an empty slot and so is compared with itself. Only a collision branches.
-                let slot = &mut slots[at & mask];
-                let found = (*slot as usize).min(position);
-                if keys[found] == key && tables[found] == table {
-                    (*slot, *first) = (found as u32, found as u32);
-                    break;
-                }
-                core::hint::cold_path();
-                at = at.wrapping_add(1);
-            }
-        }
-    }
-
     /// Lists the positions that are their keys' first occurrences.
     #[inline(never)]
     fn list_firsts(&mut self, first_of_key: &[u32]) {
@@ -210,6 +185,41 @@ impl Distinct {
             });
         }
         KeySet { keys: self.keys.share(key_list), tables: self.tables.share(table_list) }
+    }
+}
+
+/// Gives each key the position of its first occurrence. No position is the highest `Slot`, which marks an empty one.
+#[inline(never)]
+fn find_firsts<Slot: Pod + Into<u32>>(all: Keys<'_>, slots: &mut Vec<Slot>, firsts: &mut [u32]) {
+    /// The table is sparse while it fits the cache, because a collision costs more than the rest of a key's work.
+    const SPARSE_MAX: usize = 1 << 14;
+    let len = firsts.len();
+    slots.resize((4 * len).min(SPARSE_MAX).max(len + len / 2 + 2).next_power_of_two(), Slot::zeroed());
+    bytemuck::cast_slice_mut(slots).fill(u8::MAX);
+    let (slots, keys, tables) = (&mut slots[..], &all.keys[..len], &all.tables[..len]);
+    let Some(mask) = slots.len().checked_sub(1) else { return };
+    // A new key meets an empty slot and so is compared with itself. Only a collision branches.
+    let mut claim = |at: usize, position: usize| {
+        let slot = &mut slots[at & mask];
+        let found = ((*slot).into() as usize).min(position);
+        (keys[found] == keys[position] && tables[found] == tables[position]).then(|| {
+            *slot = bytemuck::pod_read_unaligned(&found.to_le_bytes()[..size_of::<Slot>()]);
+            found as u32
+        })
+    };
+    for position in 0..len {
+        // Cheaper than the placement's hash, which only distinct keys need. The product's high bytes are its best.
+        let spread = keys[position].wrapping_add(u64::from(tables[position]) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let mut at = spread.swap_bytes() as usize;
+        firsts[position] = claim(at, position).unwrap_or_else(|| {
+            core::hint::cold_path();
+            loop {
+                at = at.wrapping_add(1);
+                if let Some(found) = claim(at, position) {
+                    break found;
+                }
+            }
+        });
     }
 }
 

@@ -7,7 +7,7 @@ use wide::f32x4;
 
 use super::rows::{CLICK, LAST_SEEN, SHOW, STEP_MAX, floats, floats_mut};
 use super::shape::{Shape, with_shape};
-use super::spot::{Shards, Spot, misplaced};
+use super::spot::{PIECE, Shards, Spot, misplaced};
 use super::{Keys, Rules, Shard, Tables};
 use crate::optimizer::Updates;
 use crate::ports::{NO_ROW, Threads, try_for_each};
@@ -162,25 +162,33 @@ impl Writer<'_> {
         rows: &mut [Spot],
         merged: &mut usize,
     ) -> Result<()> {
-        let (mut next, places) = (*merged, &mut places[..spots.len()]);
-        places.fill(NO_ROW);
-        let result = with_shape!(self.rules, |shape| self.for_each_row(
-            push,
-            spots,
-            false,
-            #[inline(always)]
-            |place, shard, spot, counts| {
-                let words = shard.rows.at_mut(spot.row, shape.spacing);
-                count(words, counts);
-                // Whether a row is met for the first time is a coin's toss, so nothing here branches on it.
-                let is_first = words[LAST_SEEN] & MERGING == 0;
-                let at = core::hint::select_unpredictable(is_first, next as u32, words[LAST_SEEN] & !MERGING);
-                (words[LAST_SEEN], places[place], rows[next]) = (MERGING | at, at, spot);
-                next += usize::from(is_first);
-            },
-        ));
-        *merged = next;
-        result
+        with_shape!(self.rules, |shape| {
+            let (mut next, mut start, skipped) = (*merged, 0, self.skipped as u32);
+            let mut ready = [(Spot::default(), [0; 2]); PIECE];
+            let result = places.chunks_mut(PIECE).zip(spots.chunks(PIECE)).try_for_each(|(places, spots)| {
+                let ready = &mut ready[..places.len()];
+                for ((place, spot), ready) in (start..).zip(spots).zip(&mut *ready) {
+                    let spot = Spot { shard: spot.shard.wrapping_sub(skipped), ..*spot };
+                    *ready = self.ask_for(push, place, spot, shape, false)?;
+                }
+                for (&(spot, counts), at) in ready.iter().zip(places) {
+                    *at = NO_ROW;
+                    let Some(words) = self.shards[spot.shard as usize].rows.try_mut(spot.row, shape.spacing) else {
+                        continue;
+                    };
+                    count(words, counts);
+                    // Whether a row is met for the first time is a coin's toss, so nothing here branches on it.
+                    let is_first = words[LAST_SEEN] & MERGING == 0;
+                    *at = core::hint::select_unpredictable(is_first, next as u32, words[LAST_SEEN] & !MERGING);
+                    (words[LAST_SEEN], rows[next]) = (MERGING | *at, spot);
+                    next += usize::from(is_first);
+                }
+                start += PIECE;
+                Ok(())
+            });
+            *merged = next;
+            result
+        })
     }
 
     /// Adds a push's gradients to the sums at `places`.
@@ -225,44 +233,43 @@ impl Writer<'_> {
     /// Adds the values to a column or the weights, or with `replace` sets them.
     fn write(&mut self, push: &RowPush<'_>, spots: &[Spot], column: Option<usize>, replace: bool) -> Result<()> {
         let (width, step) = (self.rules.row.width(), self.step);
-        self.for_each_row(push, spots, replace, |place, shard, Spot { row, .. }, counts| {
-            count(shard.rows.get_mut(row), counts);
-            shard.rows.get_mut(row)[LAST_SEEN] = step;
-            let Some(values) = push.values.get(place * width..(place + 1) * width) else { return };
+        for (place, spot) in spots.iter().enumerate() {
+            let spot = Spot { shard: spot.shard.wrapping_sub(self.skipped as u32), ..*spot };
+            let (Spot { shard, row }, counts) = self.ask_for(push, place, spot, self.rules.shape(), replace)?;
+            let shard = &mut self.shards[shard as usize];
+            let Some(words) = shard.rows.try_mut(row, self.rules.shape().spacing) else { continue };
+            count(words, counts);
+            words[LAST_SEEN] = step;
+            let Some(values) = push.values.get(place * width..(place + 1) * width) else { continue };
             let into = match column {
-                None => &mut floats_mut(shard.rows.get_mut(row))[..width],
+                None => &mut floats_mut(words)[..width],
                 Some(column) => &mut shard.column_mut(column, width)[row as usize * width..][..width],
             };
             if replace { into.copy_from_slice(values) } else { add(into, values) }
-        })
-    }
-
-    /// Calls `visit` for each key that has a row or is admitted to one, with its place, its shard, its row among the
-    /// task's shards, and its shows and clicks. With `admit_all`, no key waits.
-    #[inline(always)]
-    fn for_each_row(
-        &mut self,
-        push: &RowPush<'_>,
-        spots: &[Spot],
-        admit_all: bool,
-        mut visit: impl FnMut(usize, &mut Shard, Spot, [u32; 2]),
-    ) -> Result<()> {
-        let (shards, skipped) = (&mut *self.shards, self.skipped as u32);
-        for (place, spot) in spots.iter().enumerate() {
-            let (number, mut row) = (spot.shard.wrapping_sub(skipped), spot.row);
-            let shard = shards.get_mut(number as usize).ok_or_else(misplaced)?;
-            let counts = push.counts.get(place).copied().unwrap_or_default();
-            // A push that came between may have made the row.
-            if row == NO_ROW {
-                let (table, key) = (push.keys.tables[place], push.keys.keys[place]);
-                match shard.find_or_admit(self.rules, table, key, if admit_all { [u32::MAX, 0] } else { counts })? {
-                    Some(found) => row = found,
-                    None => continue,
-                }
-            }
-            visit(place, shard, Spot { shard: number, row }, counts);
         }
         Ok(())
+    }
+
+    /// Where the key at `place` is, and its shows and clicks. Its row is on its way into the cache, or has just been made;
+    /// only a key that has to wait for more shows has none. With `admit_all`, no key waits.
+    #[inline(always)]
+    fn ask_for(
+        &mut self,
+        push: &RowPush<'_>,
+        place: usize,
+        mut spot: Spot,
+        shape: Shape,
+        admit_all: bool,
+    ) -> Result<(Spot, [u32; 2])> {
+        let shard = self.shards.get_mut(spot.shard as usize).ok_or_else(misplaced)?;
+        let counts = push.counts.get(place).copied().unwrap_or_default();
+        if shard.rows.ask_for(spot.row.into(), shape.spacing).is_none() {
+            // A push that came between may have made the row.
+            let (table, key) = (push.keys.tables[place], push.keys.keys[place]);
+            let found = shard.find_or_admit(self.rules, table, key, if admit_all { [u32::MAX, 0] } else { counts })?;
+            spot.row = found.unwrap_or(NO_ROW);
+        }
+        Ok((spot, counts))
     }
 }
 

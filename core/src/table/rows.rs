@@ -14,17 +14,20 @@ pub(crate) const LAST_SEEN: usize = 4;
 /// Later steps count as this one. The bit above it is a push's mark.
 pub(crate) const STEP_MAX: u32 = u32::MAX >> 1;
 
-/// How rows of `stride` words fill chunks.
+/// How rows of so many `words` fill chunks.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Spacing {
-    pub(super) stride: usize,
+    pub(super) words: usize,
+    stride: usize,
     chunk_bits: u32,
 }
 
 impl Spacing {
-    pub(super) const fn new(stride: usize) -> Self {
+    pub(super) const fn new(words: usize) -> Self {
+        // One spare word is worth it if then no row lies across the end of a cache line.
+        let stride = if (words + 1).is_power_of_two() { words + 1 } else { words };
         let rows = CHUNK_BYTES / (4 * stride);
-        Self { stride, chunk_bits: if rows == 0 { 0 } else { rows.ilog2() } }
+        Self { words, stride, chunk_bits: if rows == 0 { 0 } else { rows.ilog2() } }
     }
 
     #[inline(always)]
@@ -65,13 +68,20 @@ impl Rows {
     #[inline(always)]
     pub(super) fn at(&self, row: u32, spacing: Spacing) -> &[u32] {
         let (chunk, start) = spacing.place(row);
-        &bytemuck::cast_slice(&self.chunks[chunk])[start..start + spacing.stride]
+        &bytemuck::cast_slice(&self.chunks[chunk])[start..start + spacing.words]
     }
 
     #[inline(always)]
     pub(super) fn at_mut(&mut self, row: u32, spacing: Spacing) -> &mut [u32] {
         let (chunk, start) = spacing.place(row);
-        &mut bytemuck::cast_slice_mut(&mut self.chunks[chunk])[start..start + spacing.stride]
+        &mut bytemuck::cast_slice_mut(&mut self.chunks[chunk])[start..start + spacing.words]
+    }
+
+    /// The row of this number. `NO_ROW` has none.
+    #[inline(always)]
+    pub(super) fn try_mut(&mut self, row: u32, spacing: Spacing) -> Option<&mut [u32]> {
+        let (chunk, start) = spacing.place(row);
+        bytemuck::cast_slice_mut(self.chunks.get_mut(chunk)?).get_mut(start..start + spacing.words)
     }
 
     /// The row of this number, on its way into the cache. Past the last chunk there is none.
@@ -79,10 +89,10 @@ impl Rows {
     pub(super) fn ask_for(&self, row: u64, spacing: Spacing) -> Option<&[u32]> {
         let chunk = self.chunks.get(usize::try_from(row >> spacing.chunk_bits).ok()?)?;
         let start = spacing.place(row as u32).1;
-        let words = bytemuck::cast_slice(chunk).get(start..start + spacing.stride)?;
+        let words = bytemuck::cast_slice(chunk).get(start..start + spacing.words)?;
         crate::prefetch(words, 0);
-        if spacing.stride != 16 {
-            crate::prefetch(words, spacing.stride.min(32) - 1);
+        if !16usize.is_multiple_of(spacing.stride) {
+            crate::prefetch(words, spacing.words.min(32) - 1);
         }
         Some(words)
     }
@@ -94,7 +104,7 @@ impl Rows {
     /// Appends a row of zeros with this key, and gives its number.
     #[inline]
     pub(super) fn push(&mut self, key: u64) -> u32 {
-        let Spacing { stride, chunk_bits } = self.spacing;
+        let Spacing { stride, chunk_bits, .. } = self.spacing;
         if self.len == self.chunks.len() << chunk_bits {
             let lines = (stride << chunk_bits).div_ceil(16);
             self.chunks.push(alloc::vec![u32x16::default(); lines].into());
@@ -107,7 +117,7 @@ impl Rows {
 
     /// Keeps the rows that `keep` marks, in their order.
     pub(super) fn retain(&mut self, keep: &[bool]) {
-        let mut moved = alloc::vec![0; self.spacing.stride];
+        let mut moved = alloc::vec![0; self.spacing.words];
         let mut len = 0;
         for (row, &kept) in (0..).zip(keep) {
             moved.copy_from_slice(self.get(row));
@@ -120,6 +130,11 @@ impl Rows {
         self.len = len as usize;
         self.chunks.truncate(self.len.div_ceil(1 << self.spacing.chunk_bits));
     }
+}
+
+/// The memory of a row with so many floats.
+pub(crate) fn row_bytes(floats: usize) -> usize {
+    4 * Spacing::new(HEAD_WORDS + floats).stride
 }
 
 #[inline(always)]

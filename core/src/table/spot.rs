@@ -1,13 +1,13 @@
 //! Finding many keys in passes, so that their cache misses overlap.
 
-use super::index::{NOTHING_NEAR, Tag};
+use super::index::{Bucket, Tag};
 use super::rows::{Spacing, key_of};
 use super::{Keys, Placement, Shard};
 use crate::ports::NO_ROW;
 use crate::{Result, error};
 
 /// The keys that go through one pass before the next begins. Their memory has arrived by then, and not yet left again.
-const PIECE: usize = 128;
+pub(super) const PIECE: usize = 128;
 
 /// Where a key is, or would be.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,7 +39,7 @@ impl<'a> Shards<'a> {
         spots: &mut [Spot],
         mut visit: impl FnMut(usize, Option<(Spot, &'a [u32])>),
     ) -> Result<()> {
-        let (mut looks, mut guesses) = ([(Tag::default(), &NOTHING_NEAR); PIECE], [(0, &[][..]); PIECE]);
+        let (mut looks, mut guesses) = ([(Tag::default(), &Bucket::EMPTY); PIECE], [(0, &[][..]); PIECE]);
         let mut unkept = [Spot::default(); PIECE];
         for (piece, start) in keys.keys.chunks(PIECE).zip((0..).step_by(PIECE)) {
             let (len, tables) = (piece.len(), &keys.tables[start..][..piece.len()]);
@@ -47,12 +47,13 @@ impl<'a> Shards<'a> {
             for (((&key, &table), look), spot) in piece.iter().zip(tables).zip(&mut looks).zip(&mut *spots) {
                 let hash = self.placement.hash(table, key);
                 let (shard, tag) = (self.placement.shard_of(hash).wrapping_sub(self.first), Tag::new(hash, table));
-                *look = (tag, self.shards.get(shard.wrapping_sub(self.skipped)).ok_or_else(misplaced)?.index.near(tag));
+                *look =
+                    (tag, self.shards.get(shard.wrapping_sub(self.skipped)).ok_or_else(misplaced)?.index.ask_for(tag));
                 spot.shard = shard as u32;
             }
             let mut guessed = 0;
-            for (place, (&(tag, near), spot)) in looks.iter().zip(&mut *spots).enumerate() {
-                let (shard, guess) = (&self.shards[spot.shard as usize - self.skipped], tag.guess(near));
+            for (place, (&(tag, bucket), spot)) in looks.iter().zip(&mut *spots).enumerate() {
+                let (shard, guess) = (&self.shards[spot.shard as usize - self.skipped], bucket.guess(tag));
                 spot.row = guess as u32;
                 match shard.rows.ask_for(guess, spacing) {
                     Some(words) => {
@@ -64,7 +65,7 @@ impl<'a> Shards<'a> {
             }
             for &(place, words) in &guesses[..guessed] {
                 let (key, spot) = (piece[place], &mut spots[place]);
-                let words = &words[..spacing.stride];
+                let words = &words[..spacing.words];
                 let found =
                     if key_of(words) == key { Some((*spot, words)) } else { self.search(looks[place].0, key, spot) };
                 visit(start + place, found);

@@ -21,7 +21,6 @@ struct Lane {
     output: LaneOutput,
     row_buffers: Recycler<f32>,
     dense_buffers: Recycler<f32>,
-    running: Option<Running>,
 }
 
 pub(super) struct Compute {
@@ -100,23 +99,35 @@ impl Compute {
         }
     }
 
-    /// Calls `count` with the score, label and weight of each row of the last run, for one head.
-    pub(super) fn scores(&self, lanes: &[&Prepared], head: usize, mut count: impl FnMut(f32, f32, f32)) {
+    /// The score, label and weight of each row of the last run, for one head.
+    pub(super) fn scores<'a>(&'a self, lanes: &'a [&Prepared], head: usize) -> impl Iterator<Item = [f32; 3]> + 'a {
         lanes
             .iter()
             .zip(&self.lanes)
-            .for_each(|(prepared, lane)| scores(&self.program, head, prepared, &lane.output, &mut count));
+            .flat_map(move |(prepared, lane)| scores(&self.program, head, prepared, &lane.output))
     }
 
     /// Adds the first head's scores of the last run to `running`.
     pub(super) fn validate(&mut self, lanes: &[&Prepared], running: &mut Running, threads: &dyn Threads) -> Result<()> {
-        let program = &self.program;
-        for_each(threads, self.lanes.iter_mut().zip(lanes), |(lane, prepared)| {
-            let running = lane.running.get_or_insert_with(|| Running::new(program.heads()[0].kind()));
-            running.clear();
-            scores(program, 0, prepared, &lane.output, |score, label, weight| running.add(score, label, weight));
-        });
-        self.lanes[..lanes.len()].iter().flat_map(|lane| &lane.running).try_for_each(|lane| running.merge(lane))
+        /// Fewer rows than this are not worth a thread of their own.
+        const TASK_ROWS_MIN: usize = 1024;
+        let (program, rows) = (&self.program, lanes.iter().map(|lane| lane.micro.batch.rows()).sum::<usize>());
+        let add = |running: &mut Running, lanes: &[&Prepared], outputs: &[Lane]| {
+            lanes
+                .iter()
+                .zip(outputs)
+                .for_each(|(prepared, lane)| running.add_batch(scores(program, 0, prepared, &lane.output)));
+        };
+        let tasks = threads.count().min(rows / TASK_ROWS_MIN);
+        if tasks < 2 {
+            add(running, lanes, &self.lanes);
+            return Ok(());
+        }
+        let (mut shares, len) =
+            (alloc::vec![Running::new(program.heads()[0].kind()); tasks], lanes.len().div_ceil(tasks));
+        let work = shares.iter_mut().zip(lanes.chunks(len)).zip(self.lanes.chunks(len));
+        for_each(threads, work, |((share, lanes), outputs)| add(share, lanes, outputs));
+        shares.iter().try_for_each(|share| running.merge(share))
     }
 
     /// Lane 0's fetched values of the last run, if there are any.
@@ -173,11 +184,15 @@ impl Compute {
     }
 }
 
-fn scores(program: &Program, head: usize, lane: &Prepared, output: &LaneOutput, mut count: impl FnMut(f32, f32, f32)) {
+fn scores<'a>(
+    program: &Program,
+    head: usize,
+    lane: &'a Prepared,
+    output: &'a LaneOutput,
+) -> impl Iterator<Item = [f32; 3]> + use<'a> {
     let (batch, label) = (&lane.micro.batch, program.heads()[head].label());
-    for (row, scores) in output.scores.chunks_exact(program.heads().len()).enumerate() {
-        count(scores[head], batch.row_labels(row)[label], batch.weight(row).unwrap_or(0.0));
-    }
+    let rows = output.scores.chunks_exact(program.heads().len()).enumerate();
+    rows.map(move |(row, scores)| [scores[head], batch.row_labels(row)[label], batch.weight(row).unwrap_or(0.0)])
 }
 
 /// Visits the largest subtrees of the tree over lanes that hold no other worker's lane.

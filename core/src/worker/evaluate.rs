@@ -55,7 +55,7 @@ impl Shift<'_> {
             let lanes: Vec<_> = queue.step(0).collect();
             self.compute.run(&lanes, &pulled, None, self.threads)?;
             for (head, metrics) in heads.iter_mut().enumerate() {
-                self.compute.scores(&lanes, head, |score, label, weight| metrics.add(score, label, weight));
+                self.compute.scores(&lanes, head).for_each(|[score, label, weight]| metrics.add(score, label, weight));
             }
             dense = pulled.dense;
             if prepared.is_ok() {

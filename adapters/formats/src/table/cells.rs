@@ -60,7 +60,8 @@ impl<'a> TextCells<'a> {
     #[inline(always)]
     fn word(&self, [start, end]: [u32; 2]) -> Option<([u8; 8], u64)> {
         let padding = PADDING.get(end.wrapping_sub(start) as usize)?;
-        Some((*self.text.get(..end as usize)?.last_chunk()?, *padding))
+        let (at, last) = ((end as usize).wrapping_sub(8), self.text.len().checked_sub(8)?);
+        (at <= last).then(|| (*self.text[at..].first_chunk().unwrap_or(&[0; 8]), *padding))
     }
 
     pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = &'a [u8]> + ExactSizeIterator {
@@ -81,6 +82,7 @@ impl Cells for TextCells<'_> {
     /// No branch depends on the length of a short cell. Missing cells come at random, and so do lengths.
     #[inline(always)]
     fn keys(&mut self, first: usize, decimal: Decimal, keys: &mut [u64]) {
+        #[cold]
         #[inline(never)]
         fn of_any_cell(cell: &[u8], decimal: Decimal) -> u64 {
             category_key(cell, decimal)
@@ -96,6 +98,7 @@ impl Cells for TextCells<'_> {
     /// A missing cell and a short whole number take the same path, for the same reason.
     #[inline(always)]
     fn number(&mut self, column: usize, decimal: Decimal) -> Result<f32, Fault> {
+        #[cold]
         #[inline(never)]
         fn of_any_cell(cell: &[u8], decimal: Decimal) -> Result<f32, Fault> {
             cell_number(cell, decimal).map(|value| value.map_or(f32::NAN, |value| value as f32))

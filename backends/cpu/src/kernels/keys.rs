@@ -2,6 +2,7 @@
 
 use alloc::vec;
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use oarlock_core::dataset::Batch;
 
@@ -13,6 +14,63 @@ pub(crate) struct Keys<'a> {
     pub(crate) table: &'a [f32],
     /// The floats in a table row.
     pub(crate) width: usize,
+}
+
+/// Row numbers of which each is known to name a whole row, so that a walk over them checks no bounds.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows<'a> {
+    numbers: &'a [u32],
+    table: &'a [f32],
+    width: usize,
+}
+
+#[allow(unsafe_code, reason = "a bounds check would double a key's work")]
+impl<'a> Rows<'a> {
+    /// `None` if a key has no row.
+    #[inline(always)]
+    pub(crate) fn of(keys: Keys<'a>) -> Option<Self> {
+        let (numbers, table, width) = (keys.row_of_key, keys.table, keys.width);
+        ((largest(numbers) as usize) < table.len().checked_div(width)?).then_some(Self { numbers, table, width })
+    }
+
+    /// The row of each key in `span`.
+    #[inline(always)]
+    pub(super) fn each(self, span: Range<usize>) -> impl Iterator<Item = &'a [f32]> {
+        // SAFETY: `of` found that every number names a whole row of the table.
+        self.numbers[span].iter().map(move |&number| unsafe { self.table.get_unchecked(self.span_of(number)) })
+    }
+
+    /// Calls `visit` for each key in `span` with the item of `beside`, its row, and the same row of `twin`.
+    #[inline(always)]
+    pub(super) fn each_with<T>(
+        self,
+        span: Range<usize>,
+        beside: &[T],
+        twin: &mut [f32],
+        mut visit: impl FnMut(&T, &[f32], &mut [f32]),
+    ) {
+        let twin = &mut twin[..self.table.len()];
+        for ((&number, row), item) in self.numbers[span.clone()].iter().zip(self.each(span.clone())).zip(&beside[span])
+        {
+            // SAFETY: as in `each`, since `twin` is as long as the table.
+            visit(item, row, unsafe { twin.get_unchecked_mut(self.span_of(number)) });
+        }
+    }
+
+    #[inline(always)]
+    fn span_of(self, number: u32) -> Range<usize> {
+        let start = number as usize * self.width;
+        start..start + self.width
+    }
+}
+
+#[inline(always)]
+pub(crate) fn largest<T: Copy + Default + Ord>(numbers: &[T]) -> T {
+    let mut largest = T::default();
+    for &number in numbers {
+        largest = largest.max(number);
+    }
+    largest
 }
 
 /// The slots that a step reads, numbered in its order.
@@ -46,6 +104,12 @@ impl Fields {
 }
 
 impl Keys<'_> {
+    #[inline(always)]
+    pub(super) fn row_span(&self, key: usize) -> Range<usize> {
+        let start = self.row_of_key[key] as usize * self.width;
+        start..start + self.width
+    }
+
     #[inline(always)]
     pub(super) fn value(&self, key: usize) -> f32 {
         self.batch.values().map_or(1.0, |values| values[key])

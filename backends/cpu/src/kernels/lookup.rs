@@ -4,7 +4,7 @@
 
 use core::ops::Range;
 
-use super::keys::{Fields, Keys};
+use super::keys::{Fields, Keys, Rows};
 use crate::simd::Simd;
 
 /// The rows of data that are walked again for each vector of the embedding, while they are in the first-level cache.
@@ -43,7 +43,7 @@ struct Work {
     wide: bool,
     fm: bool,
     embedding: bool,
-    /// Every value is 1, and every slot is the field of its own number.
+    /// Every key has a row, every value is 1, and every slot is the field of its own number.
     plain: bool,
     /// How many floats of the embedding it covers; at most a vector.
     len: usize,
@@ -52,6 +52,7 @@ struct Work {
 struct Walk<'a> {
     lookup: &'a Lookup,
     keys: Keys<'a>,
+    rows: Option<Rows<'a>>,
     buffers: Buffers<'a>,
     /// Empty on the way forward.
     table_gradient: &'a mut [f32],
@@ -66,8 +67,8 @@ impl Lookup {
 
     /// Overwrites `buffers` with the keys' share of each value.
     #[inline(always)]
-    pub(crate) fn forward<S: Simd>(&self, simd: S, keys: Keys<'_>, buffers: Buffers<'_>) {
-        let mut walk = Walk { lookup: self, keys, buffers, table_gradient: &mut [] };
+    pub(crate) fn forward<S: Simd>(&self, simd: S, keys: Keys<'_>, rows: Option<Rows<'_>>, buffers: Buffers<'_>) {
+        let mut walk = Walk { lookup: self, keys, rows, buffers, table_gradient: &mut [] };
         walk.run::<S, false>(simd);
         if self.mean {
             walk.count();
@@ -77,8 +78,15 @@ impl Lookup {
 
     /// Adds to `table_gradient` what follows from the gradients in `buffers`.
     #[inline(always)]
-    pub(crate) fn backward<S: Simd>(&self, simd: S, keys: Keys<'_>, buffers: Buffers<'_>, table_gradient: &mut [f32]) {
-        let mut walk = Walk { lookup: self, keys, buffers, table_gradient };
+    pub(crate) fn backward<S: Simd>(
+        &self,
+        simd: S,
+        keys: Keys<'_>,
+        rows: Option<Rows<'_>>,
+        buffers: Buffers<'_>,
+        table_gradient: &mut [f32],
+    ) {
+        let mut walk = Walk { lookup: self, keys, rows, buffers, table_gradient };
         if self.mean {
             walk.divide();
         }
@@ -100,7 +108,7 @@ impl Walk<'_> {
     fn blocks<S: Simd, const BACKWARD: bool>(&mut self, simd: S) {
         let (lookup, rows) = (self.lookup, self.keys.batch.rows());
         let (fm, embedding) = (lookup.fm.is_some(), lookup.embedding.is_some());
-        let plain = lookup.fields_are_slots && self.keys.batch.values().is_none();
+        let plain = self.rows.is_some() && lookup.fields_are_slots && self.keys.batch.values().is_none();
         let dim = if fm || embedding { lookup.dim } else { 0 };
         for start in (0..rows).step_by(BLOCK_ROWS) {
             let block = start..rows.min(start + BLOCK_ROWS);
@@ -150,25 +158,33 @@ impl Walk<'_> {
         let width = fields.count * dim;
         let pooled = if work.embedding { &mut self.buffers.embedding[row * width..][at..width] } else { &mut [] };
         let (mut linear, mut sum, mut pairs) = (0.0, simd.zero(), simd.zero());
-        let span = keys.batch.row_keys(row);
-        for (key, (&number, &slot)) in
-            span.clone().zip(keys.row_of_key[span.clone()].iter().zip(&keys.batch.slots()[span]))
-        {
-            let Some(field) = (if work.plain { Some(slot.into()) } else { fields.of(slot) }) else { continue };
-            let value = if work.plain { 1.0 } else { keys.value(key) };
-            let start = number as usize * keys.width;
-            if work.wide {
-                linear += value * keys.table[start + wide_column];
+        let (span, slots) = (keys.batch.row_keys(row), keys.batch.slots());
+        macro_rules! take {
+            ($field:expr, $value:expr, $weights:expr) => {
+                if work.wide {
+                    linear += $value * $weights[wide_column];
+                }
+                if work.fm || work.embedding {
+                    let vector = simd.mul(simd.splat($value), simd.load(&$weights[column + at..][..work.len]));
+                    if work.fm {
+                        pairs = simd.add(pairs, simd.mul(vector, sum));
+                        sum = simd.add(sum, vector);
+                    }
+                    if work.embedding {
+                        simd.add_to(&mut pooled[$field * dim..][..work.len], vector);
+                    }
+                }
+            };
+        }
+        if let Some(rows) = self.rows.filter(|_| work.plain) {
+            for (weights, &slot) in rows.each(span.clone()).zip(&slots[span]) {
+                take!(usize::from(slot), 1.0, weights);
             }
-            if work.fm || work.embedding {
-                let vector = simd.mul(simd.splat(value), simd.load(&keys.table[start + column + at..][..work.len]));
-                if work.fm {
-                    pairs = simd.add(pairs, simd.mul(vector, sum));
-                    sum = simd.add(sum, vector);
-                }
-                if work.embedding {
-                    simd.add_to(&mut pooled[field * dim..][..work.len], vector);
-                }
+        } else {
+            for key in span {
+                let Some(field) = fields.of(slots[key]) else { continue };
+                let (value, weights) = (keys.value(key), &keys.table[keys.row_span(key)]);
+                take!(field, value, weights);
             }
         }
         if work.wide {
@@ -189,25 +205,40 @@ impl Walk<'_> {
         let linear = if work.wide { buffers.wide[row] } else { 0.0 };
         let pairs = simd.splat(if work.fm { buffers.fm[row] } else { 0.0 });
         let sum = if work.fm { simd.load(&buffers.sums[row * dim + at..][..work.len]) } else { simd.zero() };
-        let span = keys.batch.row_keys(row);
-        for (key, (&number, &slot)) in
-            span.clone().zip(keys.row_of_key[span.clone()].iter().zip(&keys.batch.slots()[span]))
-        {
-            let Some(field) = (if work.plain { Some(slot.into()) } else { fields.of(slot) }) else { continue };
-            let value = if work.plain { 1.0 } else { keys.value(key) };
-            let start = number as usize * keys.width;
-            if work.wide {
-                table_gradient[start + wide_column] += value * linear;
-            }
-            if work.fm || work.embedding {
-                let (value, start) = (simd.splat(value), start + column + at);
-                let mut gradient =
-                    if work.embedding { simd.load(&pooled[field * dim..][..work.len]) } else { simd.zero() };
-                if work.fm {
-                    let others = simd.sub(sum, simd.mul(value, simd.load(&keys.table[start..][..work.len])));
-                    gradient = simd.mul_add(pairs, others, gradient);
+        let (span, slots) = (keys.batch.row_keys(row), keys.batch.slots());
+        macro_rules! give {
+            ($field:expr, $value:expr, $weights:expr, $gradients:expr) => {
+                if work.wide {
+                    $gradients[wide_column] += $value * linear;
                 }
-                simd.add_to(&mut table_gradient[start..][..work.len], simd.mul(value, gradient));
+                if work.fm || work.embedding {
+                    let value = simd.splat($value);
+                    let mut gradient =
+                        if work.embedding { simd.load(&pooled[$field * dim..][..work.len]) } else { simd.zero() };
+                    if work.fm {
+                        let others = simd.sub(sum, simd.mul(value, simd.load(&$weights[column + at..][..work.len])));
+                        gradient = simd.mul_add(pairs, others, gradient);
+                    }
+                    simd.add_to(&mut $gradients[column + at..][..work.len], simd.mul(value, gradient));
+                }
+            };
+        }
+        if let Some(rows) = self.rows.filter(|_| work.plain) {
+            rows.each_with(
+                span,
+                slots,
+                table_gradient,
+                #[inline(always)]
+                |&slot, weights, gradients| {
+                    give!(usize::from(slot), 1.0, weights, gradients);
+                },
+            );
+        } else {
+            for key in span {
+                let Some(field) = fields.of(slots[key]) else { continue };
+                let (value, span) = (keys.value(key), keys.row_span(key));
+                let (weights, gradients) = (&keys.table[span.clone()], &mut table_gradient[span]);
+                give!(field, value, weights, gradients);
             }
         }
     }

@@ -11,7 +11,7 @@ use oarlock_core::{Result, error};
 
 use crate::floats::{Floats, resize};
 use crate::kernels::ffm::{Ffm, Pooled};
-use crate::kernels::keys::Keys;
+use crate::kernels::keys::{Keys, Rows, largest};
 use crate::kernels::lookup::Buffers;
 use crate::kernels::loss::{self, Targets};
 use crate::kernels::product::Products;
@@ -40,6 +40,8 @@ struct Lane<'a> {
     pass: &'a Pass<'a>,
     number: u32,
     keys: Keys<'a>,
+    /// If every key has a table row.
+    table_rows: Option<Rows<'a>>,
     rows: usize,
     threads: &'a dyn Threads,
     parts: usize,
@@ -69,7 +71,8 @@ impl Scratch {
     ) -> Result<()> {
         let width = plan.program.layout().row.width();
         let keys = Keys { batch: work.batch, row_of_key: work.row_of_key, table: work.rows, width };
-        let lane = &Lane { plan, pass, number: work.lane, keys, rows: work.batch.rows(), threads, parts };
+        let table_rows = dispatch!(plan.processor, _simd => Rows::of(keys));
+        let lane = &Lane { plan, pass, number: work.lane, keys, table_rows, rows: work.batch.rows(), threads, parts };
         let output = &mut *work.output;
         lane.check()?;
         lane.prepare(output)?;
@@ -127,8 +130,12 @@ impl Scratch {
             let [sums, counts] = pick(&mut self.saved, [lookup.fm, lookup.embedding]);
             let buffers = Buffers { wide, fm, embedding, sums, counts };
             match &mut table_gradient {
-                Some(to) => dispatch!(lane.plan.processor, simd => lookup.backward(simd, lane.keys, buffers, to)),
-                None => dispatch!(lane.plan.processor, simd => lookup.forward(simd, lane.keys, buffers)),
+                Some(to) => {
+                    dispatch!(lane.plan.processor, simd => lookup.backward(simd, lane.keys, lane.table_rows, buffers, to))
+                }
+                None => {
+                    dispatch!(lane.plan.processor, simd => lookup.forward(simd, lane.keys, lane.table_rows, buffers))
+                }
             }
             self.stopwatch.charge(lane.plan.lookup_account(number));
         }
@@ -169,7 +176,7 @@ impl Lane<'_> {
     fn check(&self) -> Result<()> {
         let (Keys { batch, row_of_key, table, width }, program) = (self.keys, &self.plan.program);
         let (schema, slots) = (program.schema(), batch.slots());
-        let (last_slot, last_row) = dispatch!(self.plan.processor, _simd => (largest(slots), largest(row_of_key)));
+        let last_slot = dispatch!(self.plan.processor, _simd => largest(slots));
         let has_labels = || batch.row_labels(0).len() == schema.labels.len();
         if batch.dense().len() != self.rows * schema.dense_width()
             || (!slots.is_empty() && usize::from(last_slot) >= schema.sparse.len())
@@ -182,7 +189,7 @@ impl Lane<'_> {
             row as usize >= table_rows && program.table_of_slot()[usize::from(slot)].is_some()
         };
         if row_of_key.len() != slots.len()
-            || (last_row as usize >= table_rows && slots.iter().zip(row_of_key).any(is_missing))
+            || (self.table_rows.is_none() && slots.iter().zip(row_of_key).any(is_missing))
         {
             return Err(error!(Usage, "lane {}: a key has no table row", self.number));
         }
@@ -241,13 +248,4 @@ fn pick<const N: usize>(buffers: &mut [Floats], places: [Option<usize>; N]) -> [
         }
     }
     picked
-}
-
-#[inline(always)]
-fn largest<T: Copy + Default + Ord>(numbers: &[T]) -> T {
-    let mut largest = T::default();
-    for &number in numbers {
-        largest = largest.max(number);
-    }
-    largest
 }
