@@ -9,15 +9,15 @@ use serde::{Deserialize, Serialize};
 use crate::{Result, error};
 
 /// The most tables in one model.
-pub const TABLES_MAX: usize = 16_000;
+pub(crate) const TABLES_MAX: usize = 16_000;
 /// The most weights in one table row.
-pub const ROW_WIDTH_MAX: usize = 1 << 16;
+pub(crate) const ROW_WIDTH_MAX: usize = 1 << 16;
 /// The most dense weights in one model.
-pub const DENSE_LEN_MAX: usize = 1 << 27;
+pub(crate) const DENSE_LEN_MAX: usize = 1 << 27;
 /// The most dense parameters in one model.
-pub const PARAMETERS_MAX: usize = 1 << 14;
+pub(crate) const PARAMETERS_MAX: usize = 1 << 14;
 /// The longest name of a table or a parameter, in bytes.
-pub const NAME_BYTES_MAX: usize = 512;
+pub(crate) const NAME_BYTES_MAX: usize = 512;
 
 /// The tables and dense parameters of a model. A program derives its own; a library client states one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -75,7 +75,7 @@ pub enum Role {
 }
 
 /// How much of a [`Role::Statistic`] survives a step.
-pub const STATISTIC_DECAY: f32 = 0.99;
+pub(crate) const STATISTIC_DECAY: f32 = 0.99;
 
 /// The first values of a dense parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     options.format = Some(if is_set(0) { Format::Criteo } else { Format::Csv });
     options.no_header = is_set(1);
     options.label = (is_set(1) && !is_set(0)).then(|| "1".into());
-    options.numbers_as_dense = is_set(2);
+    options.dense_numbers = is_set(2);
     let second = if is_set(1) { "2" } else { "a" };
     options.list.extend(is_set(3).then(|| (second.into(), "|".into())));
     options.keys.extend(is_set(4).then(|| second.into()));

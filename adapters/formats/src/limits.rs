@@ -1,7 +1,7 @@
 //! How much the readers take. Past a limit they refuse at once, in bounded memory.
 
 /// The longest row of a text file, in bytes.
-pub const ROW_BYTES_MAX: usize = 16 << 20;
+pub(crate) const ROW_BYTES_MAX: usize = 16 << 20;
 
 /// The most columns of a table, and the most slots of a key format.
 pub const COLUMNS_MAX: usize = 16_384;
@@ -10,7 +10,7 @@ pub const COLUMNS_MAX: usize = 16_384;
 pub const ROW_KEYS_MAX: usize = 1 << 20;
 
 /// The most text in one micro-batch, in bytes.
-pub const CHUNK_BYTES_MAX: usize = 1 << 30;
+pub(crate) const CHUNK_BYTES_MAX: usize = 1 << 30;
 
 /// The leading rows from which a recipe is learned.
 pub const SAMPLE_ROWS: usize = 10_000;

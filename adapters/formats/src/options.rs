@@ -114,7 +114,7 @@ pub struct Options {
     /// A shell command that gets each file on its standard input and prints the rows.
     pub pipe_command: Option<String>,
     /// A table's numbers become dense floats, not the keys of buckets.
-    pub numbers_as_dense: bool,
+    pub dense_numbers: bool,
     /// The character between a table's cells.
     pub separator: Option<char>,
     /// The decimal mark of a table's numbers: `.` or `,`.

@@ -17,6 +17,8 @@ use crate::{Format, Input, Options, Purpose, Recipe, keyed, table};
 /// The leading rows that are parsed when a reader is made, so that a wrong format or flag is told at once.
 const TRIAL_ROWS: usize = 1000;
 const TRIAL_BYTES_MAX: usize = 16 << 20;
+/// The later files whose headers are looked at too. Opening a remote file is slow, and a job may have thousands.
+const TRIAL_FILES: usize = 4;
 
 /// The rows of some inputs, read one after another.
 #[derive(Clone)]
@@ -90,11 +92,6 @@ impl Reader {
         &self.notes
     }
 
-    /// What each column or slot is taken for, one kind a line.
-    pub fn describe(&self) -> String {
-        self.plan.recipe.describe()
-    }
-
     fn completing(inputs: Vec<Arc<dyn Input>>, mut recipe: Recipe, options: &Options) -> Result<Self> {
         let (files, mut notes) = (files(inputs, &recipe, options)?, Vec::new());
         if recipe.format.is_table() {
@@ -144,6 +141,7 @@ impl Reader {
             return Err(error!(Input, "{}", bad[0]));
         }
         self.notes.append(&mut stream.notes);
+        self.notes.extend(notes_on_later_files(&self.plan, stream.mark().file as usize + 1));
 
         let (seen, unknown) = pieces.slots();
         if let Some(name) = purpose.kept.iter().find(|name| !recipe.format.is_table() && !seen.contains(&folded(name)))
@@ -194,6 +192,21 @@ impl std::fmt::Debug for Reader {
         let names: Vec<_> = self.plan.files.iter().map(|file| &file.name).collect();
         f.debug_struct("Reader").field("inputs", &names).field("recipe", self.recipe()).finish_non_exhaustive()
     }
+}
+
+/// Remarks on some files from `first` on, such as a column that only they have. Their faults show when they are read.
+fn notes_on_later_files(plan: &Arc<Plan>, first: usize) -> Vec<String> {
+    let (files, is_cheap) = (&plan.files, plan.options.pipe_command.is_none());
+    let later = if plan.purpose.is_training && plan.keyed.is_none() && is_cheap { files.len() } else { 0 };
+    let later = later.saturating_sub(first);
+    let parts = (0..TRIAL_FILES).map(|part| calc_split_array_interval(later, part, TRIAL_FILES));
+    let chosen = parts.filter_map(|mut part| Some(first + part.next_back()?));
+    let notes = chosen.filter(|&file| files[file].input.replayable()).flat_map(|file| {
+        let mut stream = FileStream::new(plan.clone(), file..file + 1, Visit::Look, Mark::default());
+        drop(stream.pieces(1, TRIAL_BYTES_MAX));
+        stream.notes
+    });
+    notes.collect()
 }
 
 /// The format of data for an existing model: the model's own, unless the options or the input rule that out.

@@ -160,6 +160,13 @@ impl Recipe {
             first.name.clone_from(&own.name);
         }
         let is_known = |given: &Label| self.labels.iter().any(|label| folded(&label.name) == folded(&given.name));
+        let is_first = |name: &String| folded(name) == folded(&self.labels[0].name);
+        if let (Some(name), [given]) = (&options.label, &given.labels[..])
+            && is_known(given)
+            && !is_first(name)
+        {
+            return Err(error!(Usage, "--label {name} is a later head's; each head is measured by its own label"));
+        }
         if !given.labels.iter().all(is_known) {
             if given.labels.len() != self.labels.len() {
                 return Err(error!(Usage, "the model has the labels {}", listed(self.labels.iter().map(|l| &l.name))));

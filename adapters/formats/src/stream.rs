@@ -13,6 +13,7 @@ use crate::cause::Cause;
 use crate::file::{File, Visit};
 use crate::keyed::KeyedParser;
 use crate::limits::{CHUNK_BYTES_MAX, ROW_KEYS_MAX};
+use crate::names::Names;
 use crate::table::{Cells, Layout, Sheet, Splitter, is_read};
 use crate::text::{Lines, Run};
 use crate::typed::{Block, Records, Slice};
@@ -116,6 +117,7 @@ impl FileStream {
             };
             // Messages speak of all columns; the rows hold only those that are read.
             lay(&all, &Vec::from_iter(0..all.len()), &mut notes).map_err(about_file)?;
+            note_absent_names(options, &all, &mut notes);
             let read = is_read(recipe, purpose, &all);
             let (columns, names): (Vec<_>, Vec<_>) = all.into_iter().enumerate().filter(|&(at, _)| read[at]).unzip();
             let layout = Arc::new(lay(&names, &columns, &mut Vec::new()).map_err(about_file)?);
@@ -127,6 +129,7 @@ impl FileStream {
                 return Ok(None);
             };
             let layout = Layout::new(recipe, purpose, &sheet.names, |_| false, sheet.decimal, &mut notes);
+            note_absent_names(options, &sheet.names, &mut notes);
             OpenFile::Text(Box::new(lines), TextParser::Table(Arc::new((sheet, layout.map_err(about_file)?))))
         };
         if let OpenFile::Text(lines, _) = &mut open {
@@ -247,6 +250,15 @@ impl Piece {
             Self::Typed(slice, _) => slice.rows.len(),
         }
     }
+}
+
+/// A name that nothing needs, such as the label's while scoring, may still be a slip.
+fn note_absent_names(options: &Options, columns: &[String], notes: &mut Vec<String>) {
+    let places = Names::new(columns, "column");
+    let named = options.label.iter().map(|name| ("--label", name));
+    let named = named.chain(options.ignore.iter().map(|name| ("--ignore", name)));
+    let absent = named.filter(|(_, name)| places.similar(name).is_empty());
+    notes.extend(absent.map(|(flag, name)| format!("{flag} names `{name}`, which is no column here")));
 }
 
 /// Ends the open row with the weight that writing it gave, or skips it.

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures_lite::future::{block_on, or};
 use oarlock_core::client::Client;
+use oarlock_core::model::Directory;
 use oarlock_core::ports::{Clock, Service, sleep_until};
 use oarlock_core::server::{ServerPorts, serve};
 use oarlock_core::{Result, error};
@@ -80,6 +81,8 @@ fn run(job: &Job, node: &Node, stop: &AtomicBool, started: impl FnOnce()) -> Res
     let store = job.store(
         &scratch.as_ref().map_or(job.out.clone().unwrap_or_default(), |scratch| scratch.path().display().to_string()),
     )?;
+    // An `out` that cannot be reached is told now, not at the first save.
+    block_on(Directory::new(&*store).latest())?;
     let (pool, backend, clock) = (Pool::new(job.thread_count())?, job.open_backend(0, 0)?, SystemClock::default());
     let transport = node.endpoint(Some(Service::Server));
     let mut ports = ServerPorts::new(&*transport, &*store, &*backend, &pool);

@@ -116,6 +116,7 @@ impl Topology {
 /// What a member does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Role {
     /// It holds parameters. Server 0's process also runs the coordinator.
     Server,

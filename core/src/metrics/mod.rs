@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use grouped::GroupedAuc;
 use histogram::Histogram;
-pub use running::Running;
+pub(crate) use running::Running;
 use totals::Totals;
 
 use crate::Result;
@@ -62,7 +62,7 @@ impl Metrics {
     }
 
     /// Counts the rows of `other`, whose label must be of the same kind.
-    pub fn merge(&mut self, other: &Self) -> Result<()> {
+    pub(crate) fn merge(&mut self, other: &Self) -> Result<()> {
         self.totals.merge(&other.totals)?;
         self.histogram.merge(&other.histogram);
         Ok(())

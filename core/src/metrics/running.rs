@@ -21,7 +21,7 @@ const UNITS_PER_WEIGHT: f32 = (1 << 20) as f32;
 /// Its AUC is coarse: it cannot tell apart scores within about 5% of each other, or within 1e-5 of 0 or 1, and it
 /// rounds weights to millionths.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Running {
+pub(crate) struct Running {
     totals: Totals,
     cells: Cells,
 }
@@ -32,12 +32,12 @@ struct Cells(Vec<u64>);
 
 impl Running {
     /// No rows yet, of a label of this kind.
-    pub fn new(kind: LabelKind) -> Self {
+    pub(crate) fn new(kind: LabelKind) -> Self {
         Self { totals: Totals::new(kind), cells: Cells(alloc::vec![0; 2 * BINS]) }
     }
 
     /// Counts one row.
-    pub fn add(&mut self, score: f32, label: f32, weight: f32) {
+    pub(crate) fn add(&mut self, score: f32, label: f32, weight: f32) {
         self.add_batch([[score, label, weight]]);
     }
 
@@ -52,20 +52,20 @@ impl Running {
     }
 
     /// Counts the rows of `other`, whose label must be of the same kind.
-    pub fn merge(&mut self, other: &Self) -> Result<()> {
+    pub(crate) fn merge(&mut self, other: &Self) -> Result<()> {
         self.totals.merge(&other.totals)?;
         self.cells.0.iter_mut().zip(&other.cells.0).for_each(|(cell, other)| *cell = cell.saturating_add(*other));
         Ok(())
     }
 
     /// The metrics of the rows so far.
-    pub fn summary(&self) -> Summary {
+    pub(crate) fn summary(&self) -> Summary {
         let bin = |pair: &[u64]| Bin { weights: [pair[0] as f64, pair[1] as f64], ..Bin::default() };
         self.totals.summary(ranking::auc(self.cells.0.chunks_exact(2).map(bin)))
     }
 
     /// Forgets all rows.
-    pub fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         self.totals = Totals::new(self.totals.kind);
         self.cells.0.fill(0);
     }

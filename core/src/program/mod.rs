@@ -24,17 +24,17 @@ use crate::layout::Layout;
 use crate::{Result, error};
 
 /// The most nodes in a graph.
-pub const NODES_MAX: usize = 1024;
+pub(crate) const NODES_MAX: usize = 1024;
 /// The most heads in a graph.
-pub const HEADS_MAX: usize = 64;
+pub(crate) const HEADS_MAX: usize = 64;
 /// The most inputs of one node.
-pub const INPUTS_MAX: usize = 1024;
+pub(crate) const INPUTS_MAX: usize = 1024;
 /// The longest name of a node or a head, in bytes.
-pub const NODE_NAME_BYTES_MAX: usize = 256;
+pub(crate) const NODE_NAME_BYTES_MAX: usize = 256;
 /// The most floats that the nodes of a graph hold together for one row of data.
-pub const ROW_FLOATS_MAX: usize = 1 << 21;
+pub(crate) const ROW_FLOATS_MAX: usize = 1 << 21;
 /// The most fields of an `ffm` node. Its work for a row grows with their square.
-pub const FFM_FIELDS_MAX: usize = 1024;
+pub(crate) const FFM_FIELDS_MAX: usize = 1024;
 
 /// A graph that has been checked against a schema.
 #[derive(Clone, Debug, PartialEq)]

@@ -8,7 +8,7 @@ use crate::table::{MIN_COUNT_MAX, Placement, Rules, SHARDS_MAX};
 use crate::{Result, error};
 
 /// The most lanes in a job, or trainers of one model.
-pub const LANES_MAX: usize = 1 << 14;
+pub(crate) const LANES_MAX: usize = 1 << 14;
 
 /// A model's shape and the rules by which it is trained.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -125,7 +125,7 @@ impl Config {
 
     /// The memory of one table row, with its share of the index.
     pub fn bytes_per_key(&self) -> usize {
-        const INDEX_BYTES: usize = 13;
+        const INDEX_BYTES: usize = 11;
         let state: usize = self.optimizer.row_state(self.layout.row).iter().sum();
         crate::table::rows::row_bytes(self.layout.row.width() + state) + INDEX_BYTES
     }

@@ -9,7 +9,8 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-pub use config::{Closing, Config, LANES_MAX, Mode};
+pub(crate) use config::LANES_MAX;
+pub use config::{Closing, Config, Mode};
 pub(crate) use dense::{Dense, TASK_WEIGHTS_MIN, tree_split};
 pub(crate) use operations::{Operation, Partials};
 

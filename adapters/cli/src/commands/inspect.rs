@@ -7,8 +7,8 @@ use indicatif::{DecimalBytes, HumanCount};
 use oarlock_runtime::{Inspection, Job};
 use serde::Serialize;
 
-use super::print;
-use super::score::open;
+use super::score::{open, open_to_score};
+use super::{counted, print};
 use crate::Outcome;
 use crate::arguments::text;
 use crate::console::headline;
@@ -39,7 +39,7 @@ pub(super) fn inspect(job: &Job, matches: &ArgMatches) -> Outcome {
 }
 
 pub(super) fn export(job: &Job, matches: &ArgMatches) -> Outcome {
-    let inspection = open(job, matches)?.export(text(matches, "out").unwrap_or_default())?;
+    let inspection = open_to_score(job, matches)?.export(text(matches, "out").unwrap_or_default())?;
     print(matches.get_flag("json"), &inspection, || lines(&inspection))
 }
 
@@ -48,15 +48,13 @@ fn lines(model: &Inspection) -> Vec<(String, String)> {
     let dense: usize = model.parameters.iter().map(|(_, len)| len).sum();
     let state = if model.optimizer_state { "with" } else { "without" };
     let test = model.history.iter().find(|epoch| epoch.epoch == model.epochs).and_then(|epoch| epoch.test.first());
+    let (tables, weights) = (counted(model.tables.len() as u64, "table"), counted(model.row_width as u64, "weight"));
     let lines = [
         ("model", model.model.clone()),
         ("finished", if model.finished { "yes" } else { "no; run its command again to go on" }.into()),
         ("epochs", model.epochs.to_string()),
-        ("examples", format!("{} in {} steps", HumanCount(model.examples), HumanCount(model.steps))),
-        (
-            "keys",
-            format!("{} in {} tables, {} weights each", HumanCount(model.keys), model.tables.len(), model.row_width),
-        ),
+        ("examples", format!("{} in {}", HumanCount(model.examples), counted(model.steps, "step"))),
+        ("keys", format!("{} in {tables}, {weights} each", HumanCount(model.keys))),
         ("dense weights", HumanCount(dense as u64).to_string()),
         ("test", test.map(headline).unwrap_or_default()),
         ("columns", model.columns.clone()),

@@ -72,3 +72,7 @@ fn print(as_json: bool, result: &impl Serialize, lines: impl FnOnce() -> Vec<(St
     }
     Ok(())
 }
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+}

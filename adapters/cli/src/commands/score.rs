@@ -18,7 +18,7 @@ pub(super) fn open(job: &Job, matches: &ArgMatches) -> Result<Model> {
     Model::open_with(text(matches, "model-directory").unwrap_or_default(), job)
 }
 
-fn open_to_score(job: &Job, matches: &ArgMatches) -> Result<Model> {
+pub(super) fn open_to_score(job: &Job, matches: &ArgMatches) -> Result<Model> {
     let model = open(job, matches)?;
     let inspection = model.inspection();
     if !inspection.finished {

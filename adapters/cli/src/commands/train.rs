@@ -8,8 +8,8 @@ use indicatif::{DecimalBytes, HumanCount};
 use oarlock_core::error;
 use oarlock_runtime::{Job, Preview, Report, Trainer};
 
-use super::print;
 use super::score::{metric_lines, warn_of_one_class};
+use super::{counted, print};
 use crate::arguments::text;
 use crate::{Invocation, Outcome, signals, supervisor};
 
@@ -60,7 +60,7 @@ pub(super) fn run(job: Job, matches: &ArgMatches, invocation: &Invocation<'_>) -
 pub(super) fn report_lines(report: &Report, out: &str, debug: bool) -> Vec<(String, String)> {
     let mut lines = vec![
         ("model".into(), out.into()),
-        ("examples".into(), format!("{} in {} steps", HumanCount(report.examples), HumanCount(report.steps))),
+        ("examples".into(), format!("{} in {}", HumanCount(report.examples), counted(report.steps, "step"))),
         ("keys".into(), HumanCount(report.keys).to_string()),
         ("digest".into(), report.digest.clone()),
     ];
@@ -95,7 +95,7 @@ fn preview_lines(preview: &Preview) -> Vec<(String, String)> {
         ("model", nodes.join("\n")),
         ("tables", format!("{}, at {} bytes a key", preview.tables, preview.bytes_per_key)),
         ("dense weights", HumanCount(preview.dense_weights as u64).to_string()),
-        ("step", format!("{} rows in {} lanes", preview.batch_size, preview.lanes)),
+        ("step", format!("{} in {}", counted(preview.batch_size as u64, "row"), counted(preview.lanes as u64, "lane"))),
         ("rows", about(preview.rows)),
         ("keys", about(preview.keys)),
         ("memory", preview.memory_bytes.map_or("unknown".into(), |bytes| format!("about {}", DecimalBytes(bytes)))),

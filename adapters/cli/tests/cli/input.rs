@@ -129,6 +129,7 @@ fn each_head_gets_its_own_label() {
     folder.write("job.toml", &graph(", label = 'deal'"));
     let heads = folder.train("t.csv --config job.toml --positive won --test t.csv")["test"]["heads"].take();
     assert_eq!([&heads["first"]["auc"], &heads["click"]["auc"]], [1.0, 1.0]);
+    folder.refuses("eval model-0 t.csv --label click", 2, "later head");
     folder.write("job.toml", &graph(""));
     folder.refuses("train t.csv --config job.toml --out m", 2, "every head");
 }
@@ -138,4 +139,29 @@ fn names_that_differ_only_in_case_share_no_table() {
     let folder = Folder::new();
     folder.write("t.csv", "click,a,A\n1,x,x\n");
     folder.refuses("train t.csv --out m", 2, "two tables");
+}
+
+#[test]
+fn a_column_that_only_a_later_file_has_is_named() {
+    let folder = Folder::new();
+    folder.write("late.csv", "click,user,ad,price,device\n1,u1,a1,0.5,phone\n");
+    assert!(folder.run("train a.csv b.csv late.csv --out m").1.contains("late.csv: the model does not read device"));
+}
+
+#[test]
+fn a_flag_that_changes_nothing_says_so() {
+    let folder = Folder::new();
+    folder.run("train a.csv --out m");
+    for (arguments, words) in [
+        ("train a.csv --padding-key 0 --out m1", "no column holds ready keys"),
+        ("train a.csv --dense-numbers --ignore price --out m2", "no column is read as a dense number"),
+        ("train a.csv --ignore click --out m3", "that column is the label"),
+        ("train a.csv --test b.csv --early-stop 1 --out m4", "never stops the job"),
+        ("eval m b.csv --ignore prise", "--ignore names `prise`"),
+        ("predict m b.csv --label clicked", "--label names `clicked`"),
+    ] {
+        let (_, said) = folder.run(arguments);
+        assert!(said.contains(words), "{arguments}: {said}");
+    }
+    assert!(!folder.run("train a.csv --dense-numbers --ignore ad --out m5").1.contains("warning"));
 }

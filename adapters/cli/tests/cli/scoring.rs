@@ -67,3 +67,16 @@ fn kept_cells_stay_text_and_no_input_is_replaced() {
     folder.refuses("predict m new.csv --output new.csv", 2, "input");
     folder.refuses("predict m n*.csv --output new.csv", 2, "input");
 }
+
+#[test]
+fn a_kept_column_does_not_share_its_name_with_the_scores() {
+    let folder = Folder::new();
+    folder.run("train a.csv --out m");
+    folder.write("new.csv", "user,ad,price,score\nu1,a1,0.5,7\n");
+    assert!(folder.run("predict m new.csv --keep score").0.starts_with("score,model_score\n7,0."));
+}
+
+#[test]
+fn data_in_the_place_of_the_model_is_called_a_file() {
+    Folder::new().refuses("predict a.csv b.csv", 1, "a.csv is a file, not a model's directory");
+}

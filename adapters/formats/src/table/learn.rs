@@ -23,7 +23,7 @@ const SAMPLE_CELLS_MAX: usize = 8 << 20;
 
 /// Completes `recipe` with the columns that it does not know yet, and marks those that the data lacks.
 pub(crate) fn learn(files: &[File], recipe: &mut Recipe, options: &Options, notes: &mut Vec<String>) -> Result<()> {
-    let as_dense = options.numbers_as_dense || recipe.features.iter().any(|f| matches!(f.kind, Kind::Scaled { .. }));
+    let as_dense = options.dense_numbers || recipe.features.iter().any(|f| matches!(f.kind, Kind::Scaled { .. }));
     // The header is known by the names that the job mentions, and lists are kept out of the search for a decimal mark.
     let mut hints = recipe.clone();
     let lists = options.list.iter().map(|(name, _)| Feature { is_list: true, ..Feature::new(name, Kind::Text) });
@@ -85,7 +85,24 @@ pub(crate) fn learn(files: &[File], recipe: &mut Recipe, options: &Options, note
     if !empty.is_empty() {
         notes.push(format!("the leading rows hold nothing in {}, read as categorical; see --numeric", listed(empty)));
     }
+    note_idle_options(recipe, options, notes);
     Ok(())
+}
+
+fn note_idle_options(recipe: &Recipe, options: &Options, notes: &mut Vec<String>) {
+    let kinds = || recipe.features.iter().map(|feature| &feature.kind);
+    if options.padding_key.is_some() && !kinds().any(|kind| *kind == Kind::Key) {
+        notes.push("--padding-key changes nothing, as no column holds ready keys; name those with --keys".into());
+    }
+    if options.dense_numbers && !kinds().any(|kind| matches!(kind, Kind::Scaled { .. })) {
+        notes.push("no column is read as a dense number; name quantities with --numeric".into());
+    }
+    let targets = recipe.labels.iter().map(|label| (&label.name, "label"));
+    for (name, use_) in targets.chain(recipe.weight.iter().map(|name| (name, "weight"))) {
+        if options.ignore.iter().any(|ignored| folded(ignored) == folded(name)) {
+            notes.push(format!("--ignore {name} changes nothing, as that column is the {use_}"));
+        }
+    }
 }
 
 fn noted(names: &mut Vec<String>, name: &str) -> Kind {

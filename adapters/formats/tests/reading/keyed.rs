@@ -98,7 +98,7 @@ fn slots_that_appear_late_keep_their_keys_apart() {
         let reader = learn("d", early.repeat(SAMPLE_ROWS) + late, &as_format(format));
         let row = features(&reader, &read(&reader), SAMPLE_ROWS);
         assert!(row.iter().all(|(slot, ..)| slot == "(late)") && row[0] == row[2] && row[0] != row[1], "{row:?}");
-        assert_says(reader.describe(), &["(late)"]);
+        assert_says(reader.recipe().describe(), &["(late)"]);
 
         let small = learn("d", early, &as_format(format));
         assert_says(&scoring(&small, "u", late).unwrap().notes()[0], &["no slot for"]);

@@ -77,7 +77,7 @@ fn text_is_hashed_numbers_are_bucketed_and_a_gap_has_a_key() {
     let (batch, missing) = (read(&reader), text_key(b""));
     assert_eq!(batch.keys(), [text_key(b"Oslo"), 0, missing, 1, text_key(b"Oslo"), missing]);
     assert_eq!([0, 1, 2].map(|row| batch.row_labels(row)[0]), [1.0, 0.0, 1.0]);
-    assert_eq!(reader.describe(), "label: click\ncategorical: city\nnumeric (bucketed): price");
+    assert_eq!(reader.recipe().describe(), "label: click\ncategorical: city\nnumeric (bucketed): price");
 }
 
 #[test]
@@ -85,13 +85,16 @@ fn whole_numbers_are_ids_unless_something_says_otherwise() {
     let text = (0..99)
         .fold("label,user,itemCount,account_id,x\n".to_string(), |text, i| text + &format!("1,{i},{i},{i},{i}\n"));
     let reader = learn("d.csv", &text, &options(|o| o.numeric = names("X")));
-    assert_eq!(reader.describe(), "label: label\ncategorical: user, account_id\nnumeric (bucketed): itemCount, x");
+    assert_eq!(
+        reader.recipe().describe(),
+        "label: label\ncategorical: user, account_id\nnumeric (bucketed): itemCount, x"
+    );
     assert_eq!(reader.notes(), ["whole numbers are read as ids in `user`; name quantities with --numeric"]);
 }
 
 #[test]
 fn dense_numbers_are_centred_and_compressed() {
-    let reader = learn("d.csv", "label,x\n1,0.5\n0,2.5\n1,4.5\n0,\n", &options(|o| o.numbers_as_dense = true));
+    let reader = learn("d.csv", "label,x\n1,0.5\n0,2.5\n1,4.5\n0,\n", &options(|o| o.dense_numbers = true));
     assert_eq!(read(&reader).dense(), [-2f32.ln(), 0.0, 2f32.ln(), 0.0]);
 }
 

@@ -121,11 +121,13 @@ impl Job {
     /// Sets a key by its name. Text is read as on the command line, so `"512"` and `512` are the same.
     pub fn set(&mut self, name: &str, value: impl Into<Value>) -> Result<()> {
         let Some(key) = Self::KEYS.iter().find(|key| key.name == name) else {
-            let likeness =
-                |key: &&Key| (1e6 * strsim::normalized_damerau_levenshtein(&name.to_lowercase(), key.name)) as u32;
-            let nearest = Self::KEYS.iter().max_by_key(likeness).map_or("", |key| key.name);
-            let nearest = if name == "learning_rate" { "lr" } else { nearest };
-            return Err(error!(Usage, "`{name}` is no setting; did you mean `{nearest}`?"));
+            let likeness = |key: &Key| strsim::normalized_damerau_levenshtein(&name.to_lowercase(), key.name);
+            let close = Self::KEYS.iter().filter(|key| likeness(key) >= 0.5);
+            let nearest = close.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).map(|key| key.name);
+            return Err(match if name == "learning_rate" { Some("lr") } else { nearest } {
+                Some(nearest) => error!(Usage, "`{name}` is no setting; did you mean `{nearest}`?"),
+                None => error!(Usage, "`{name}` is no setting; `oarlock train --help` lists them"),
+            });
         };
         let values = match (key.kind, value.into()) {
             (KeyKind::Commas, Value::String(text)) => text.split(',').map(|part| part.trim().into()).collect(),
@@ -215,6 +217,7 @@ mod tests {
         for (text, expected) in [
             ("\nbacth_size = 3", "job.toml:2: `bacth_size` is no setting; did you mean `batch_size`?"),
             ("batch-size = 3", "job.toml:1: `batch-size` is no setting; did you mean `batch_size`?"),
+            ("colour = 3", "job.toml:1: `colour` is no setting; `oarlock train --help` lists them"),
             ("epochs = -1", "job.toml:1: epochs: -1 is not a whole number, 0 or more"),
             ("lr = nan", "job.toml:1: lr: the value is missing, or is not a finite number"),
         ] {

@@ -124,7 +124,7 @@ impl Job {
             (self.positive.clone(), self.ignore.clone(), self.keys.clone());
         (options.numeric, options.categorical) = (self.numeric.clone(), self.categorical.clone());
         (options.padding_key, options.list) = (self.padding_key, lists.collect::<Result<_>>()?);
-        (options.no_header, options.header_line, options.numbers_as_dense) =
+        (options.no_header, options.header_line, options.dense_numbers) =
             (self.no_header, self.header_line, self.dense_numbers);
         (options.separator, options.decimal) =
             (one_character("--separator", &self.separator)?, one_character("--decimal", &self.decimal)?);

@@ -85,11 +85,16 @@ impl Model {
         observer: impl FnMut(Notice<'_>),
     ) -> Result<io::Result<()>> {
         let heads = self.heads();
-        let names = if heads.len() == 1 {
+        let mut names: Vec<String> = if heads.len() == 1 {
             vec!["score".to_owned()]
         } else {
             heads.iter().map(|head| format!("{head}_score")).collect()
         };
+        for name in &mut names {
+            while keep.iter().any(|kept| kept.eq_ignore_ascii_case(name)) {
+                name.insert_str(0, "model_");
+            }
+        }
         let columns: Vec<_> = keep.iter().chain(&names).map(|name| csv_cell(name)).collect();
         let (mut header, mut written) = ((columns.len() > 1).then(|| columns.join(",") + "\n"), Ok(()));
         let format = |batch: &Batch, scores: &[f32], text: &mut String| {

@@ -236,12 +236,16 @@ impl Session<'_> {
     fn warn_of_idle_members(&self, start: &Start, Topology { servers, workers, .. }: Topology) {
         let (dealing, shards) = (start.plan.dealing, start.record.config().shards);
         let lanes = dealing.lanes;
+        let why = if lanes == 1 { "a step has one lane".into() } else { format!("a step has {lanes} lanes") };
         if workers > lanes {
-            self.warn(&format!("{} of {workers} workers will stand idle, as a step has {lanes} lanes; --lanes {workers} would use them all", workers - lanes));
+            self.warn(&format!(
+                "{} of {workers} workers will stand idle, as {why}; --lanes {workers} would use them all",
+                workers - lanes
+            ));
         } else if self.job.thread_count() > 8 * lanes.div_ceil(workers) {
             let wanted = self.job.thread_count() * workers;
             self.warn(&format!(
-                "most threads will stand idle, as a step has {lanes} lanes; --batch-size {} would use them all",
+                "most threads will stand idle, as {why}; --batch-size {} would use them all",
                 256 * wanted
             ));
         }
@@ -296,6 +300,7 @@ impl Crew<'_> {
         match role {
             Role::Server => self.serve(ports, &**store.as_ref().map_err(Clone::clone)?, node, pool).await,
             Role::Worker => self.work(ports, clock.clone(), node, pool).await,
+            other => Err(error!(Usage, "a trainer cannot take the role {other:?}")),
         }
     }
 

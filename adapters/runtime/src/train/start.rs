@@ -117,6 +117,9 @@ impl Session<'_> {
         if record.config().max_keys.is_some_and(|keys| keys < record.config().shards) {
             self.warn("--max-keys is below --shards, so the keys of some shards can never have a row");
         }
+        if plan.early_stop.is_some_and(|patience| patience >= plan.epochs) {
+            self.warn("--early-stop needs more --epochs than it waits for, or it never stops the job");
+        }
         let test =
             plan.evaluate.then(|| test.open(description.recipe.as_ref(), &options, Purpose::labelled())).transpose()?;
         test.iter().flat_map(|(_, notes)| notes).for_each(|note| self.warn(note));
@@ -170,7 +173,7 @@ impl Session<'_> {
         if epochs < record.epochs_begun() {
             return Err(error!(
                 Usage,
-                "{out} has already had {} epochs, which is more than --epochs {epochs}",
+                "{out} has already begun epoch {}, which is past --epochs {epochs}",
                 record.epochs_begun()
             ));
         }
@@ -182,7 +185,7 @@ impl Session<'_> {
             ));
         }
         self.tell(&match record.is_done_after(epochs) {
-            true => format!("{out} is already finished, after {done} epochs"),
+            true => format!("{out} is already finished, after epoch {done}"),
             false => format!("going on from step {} of {out}", record.steps()),
         });
         let (source, _) = data.open(stored.recipe.as_ref(), options, Purpose::labelled())?;
@@ -314,7 +317,7 @@ impl Session<'_> {
             (Found::Files(_), Some(parent)) => Reader::continuing(data.inputs(), parent, options)?,
             (Found::Files(_), None) => Reader::learn(data.inputs(), options)?,
         };
-        self.tell(reader.describe().trim_end());
+        self.tell(reader.recipe().describe().trim_end());
         reader.notes().iter().for_each(|note| self.warn(note));
         let recipe = reader.recipe().clone();
         Ok((Arc::new(reader), Some(recipe)))

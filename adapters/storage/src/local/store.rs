@@ -5,7 +5,7 @@ use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write
 use std::path::{Path, PathBuf};
 
 use oarlock_core::ports::{FileReader, FileWriter, Store, async_trait};
-use oarlock_core::{Error, Result};
+use oarlock_core::{Error, Result, error};
 
 use crate::names::{self, UNCOMMITTED};
 
@@ -40,6 +40,9 @@ impl Store for Folder {
         let path = self.root.join(folder);
         let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
         let listed = if_found(fs::read_dir(&path).and_then(|entries| entries.map(name).collect()));
+        if listed.is_err() && self.root.is_file() {
+            return Err(error!(Storage, "{} is a file, not a model's directory", self.location));
+        }
         let mut listed: Vec<String> = listed.map_err(failed("list", &path))?.unwrap_or_default();
         listed.retain(|name| !name.starts_with(UNCOMMITTED));
         listed.sort_unstable();
