@@ -18,6 +18,7 @@
 set -uo pipefail
 
 servers=${SERVERS:-$SLURM_JOB_NUM_NODES}
+tasks=${SLURM_NTASKS:-$((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE))}
 requeues_max=${REQUEUES_MAX:-20}
 # Task 0 is server 0, and runs on the first node, as this script does.
 host=$(scontrol show node "$SLURMD_NODENAME" | grep -oP 'NodeAddr=\K\S+')
@@ -28,7 +29,7 @@ port=${PORT:-$((20000 + SLURM_JOB_ID % 10000))}
 # The job goes on without a lost worker, so srun must not end the other tasks. With --resume, a first run starts the
 # job, and a run that finds it finished succeeds.
 srun --kill-on-bad-exit=0 --wait=0 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
-    oarlock train --resume --coordinator "$host:$port" --servers "$servers" --workers $((SLURM_NTASKS - servers)) "$@"
+    oarlock train --resume --coordinator "$host:$port" --servers "$servers" --workers $((tasks - servers)) "$@"
 status=$?
 
 # Above 128, a signal ended a task: the time is nearly up, or a member was killed. A job that is no longer running has

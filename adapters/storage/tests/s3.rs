@@ -35,10 +35,18 @@ fn put(storage: &Storage, url: &str, name: &str, content: &[u8]) {
 }
 
 /// A server that gives `answer` each request's head, sends back what it returns, and hangs up.
-fn scripted(mut answer: impl FnMut(&str) -> Vec<u8> + Send + 'static) -> Storage {
+fn scripted(answer: impl FnMut(&str) -> Vec<u8> + Send + 'static) -> Storage {
+    scripted_after(0, answer)
+}
+
+/// The same, but it resets the first `resets` connections, by closing them with the request unread.
+fn scripted_after(resets: usize, mut answer: impl FnMut(&str) -> Vec<u8> + Send + 'static) -> Storage {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     thread::spawn(move || {
+        for socket in listener.incoming().take(resets) {
+            socket.unwrap().peek(&mut [0]).unwrap();
+        }
         for socket in listener.incoming() {
             let (mut socket, mut head) = (BufReader::new(socket.unwrap()), String::new());
             while socket.read_line(&mut head).unwrap() > 2 {}
@@ -136,6 +144,12 @@ fn a_commit_whose_answer_was_lost_still_wins() {
 fn a_commit_whose_rival_gave_up_is_made_again() {
     let mut statuses = [409, 404, 200].into_iter();
     let storage = scripted(move |_| response(statuses.next().unwrap(), "", 0, b""));
+    assert_eq!(wait(storage.store("s3://bucket/model").unwrap().commit("1", b"x")), Ok(true));
+}
+
+#[test]
+fn a_commit_whose_connection_was_reset_is_made_again() {
+    let storage = scripted_after(1, |head| response(if head.starts_with("PUT") { 200 } else { 404 }, "", 0, b""));
     assert_eq!(wait(storage.store("s3://bucket/model").unwrap().commit("1", b"x")), Ok(true));
 }
 

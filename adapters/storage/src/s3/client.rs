@@ -6,11 +6,14 @@ use std::time::Duration;
 use std::{fs, io};
 
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
-use object_store::{Certificate, ClientOptions};
+use object_store::{BackoffConfig, Certificate, ClientOptions, RetryConfig};
 use tokio::runtime::{self, Handle, Runtime};
 
 /// How long a request may wait for its answer, or for its next bytes. There is no limit on a whole download.
 const SILENCE_MAX: Duration = Duration::from_secs(120);
+/// The client's own waits add up to three seconds, and a store that asks to slow down needs longer.
+const BACKOFF: BackoffConfig =
+    BackoffConfig { init_backoff: Duration::from_millis(250), max_backoff: Duration::from_secs(4), base: 3.0 };
 const THREADS: usize = 2;
 
 const NO_CREDENTIALS: &str = "there are no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; or \
@@ -40,8 +43,11 @@ fn configure(bucket: &str, variables: &BTreeMap<String, String>) -> Result<Amazo
         options =
             Certificate::from_pem_bundle(&bundle)?.into_iter().fold(options, ClientOptions::with_root_certificate);
     }
-    // Not every store that speaks S3 can delete in bulk.
-    let mut builder = AmazonS3Builder::new().with_client_options(options).with_config(Key::DisableBulkDelete, "true");
+    let mut builder = AmazonS3Builder::new()
+        .with_client_options(options)
+        .with_retry(RetryConfig { backoff: BACKOFF, ..RetryConfig::default() })
+        // Not every store that speaks S3 can delete in bulk.
+        .with_config(Key::DisableBulkDelete, "true");
     for (name, value) in variables.iter().filter(|(name, _)| name.starts_with("AWS_")) {
         if let Ok(key) = name.to_ascii_lowercase().parse() {
             // The client panics on what a header cannot hold, such as the line end of a pasted key.
@@ -53,6 +59,13 @@ fn configure(bucket: &str, variables: &BTreeMap<String, String>) -> Result<Amazo
     }
     if !has_credentials(&builder, variables) {
         return Err(NO_CREDENTIALS.into());
+    }
+    // In this style the client takes an endpoint as it is, and would send every bucket's requests to one place.
+    if is(builder.get_config_value(&Key::VirtualHostedStyleRequest).as_ref(), "true")
+        && let Some((scheme, host)) = endpoint.and_then(|endpoint| endpoint.trim().split_once("://"))
+        && !host.starts_with(&format!("{bucket}."))
+    {
+        builder = builder.with_config(Key::S3Endpoint, format!("{scheme}://{bucket}.{host}"));
     }
     Ok(builder.with_bucket_name(bucket))
 }
@@ -66,13 +79,16 @@ fn is_endpoint(text: &str) -> bool {
 /// With none of these the client would ask the instance metadata address unbidden, and off EC2 retry it for minutes.
 fn has_credentials(builder: &AmazonS3Builder, variables: &BTreeMap<String, String>) -> bool {
     let has = |keys: &[Key]| keys.iter().all(|key| builder.get_config_value(key).is_some());
-    let is = |value: Option<&String>, word| value.is_some_and(|value| value.eq_ignore_ascii_case(word));
     has(&[Key::AccessKeyId, Key::SecretAccessKey])
         || has(&[Key::WebIdentityTokenFile, Key::RoleArn])
         || has(&[Key::ContainerCredentialsRelativeUri])
         || has(&[Key::ContainerCredentialsFullUri, Key::ContainerAuthorizationTokenFile])
         || is(builder.get_config_value(&Key::SkipSignature).as_ref(), "true")
         || is(variables.get("AWS_EC2_METADATA_DISABLED"), "false")
+}
+
+fn is(value: Option<&String>, word: &str) -> bool {
+    value.is_some_and(|value| value.eq_ignore_ascii_case(word))
 }
 
 /// Drives the client's connections and timers.
@@ -110,10 +126,23 @@ impl Drop for Threads {
 mod tests {
     use super::*;
 
-    fn configured(text: &str) -> Result<(), String> {
+    fn builder(text: &str) -> Result<AmazonS3Builder, String> {
         let pairs = text.split(' ').filter_map(|pair| pair.split_once('='));
         let variables = pairs.map(|(name, value)| (format!("AWS_{name}"), value.to_owned())).collect();
-        configure("bucket", &variables).map(drop).map_err(|cause| cause.to_string())
+        configure("bucket", &variables).map_err(|cause| cause.to_string())
+    }
+
+    fn configured(text: &str) -> Result<(), String> {
+        builder(text).map(drop)
+    }
+
+    #[test]
+    fn a_virtual_host_names_its_bucket_once() {
+        for host in ["store.example", "bucket.store.example"] {
+            let text = format!("SKIP_SIGNATURE=true VIRTUAL_HOSTED_STYLE_REQUEST=true ENDPOINT_URL_S3=https://{host}");
+            let endpoint = builder(&text).unwrap().get_config_value(&Key::S3Endpoint);
+            assert_eq!(endpoint.as_deref(), Some("https://bucket.store.example"));
+        }
     }
 
     #[test]

@@ -14,6 +14,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use oarlock_core::{Result, error};
 use object_store::aws::AmazonS3;
+use object_store::client::{HttpError, HttpErrorKind};
 use object_store::path::Path;
 use object_store::{Attribute, GetOptions, GetRange, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 use object_store::{PutMode, PutOptions, PutPayload};
@@ -56,7 +57,9 @@ impl Bucket {
 
     async fn list_one(&self, folder: &str) -> io::Result<Vec<Entry>> {
         let listed = self.client.list_with_delimiter(Some(&key(folder)?)).await.map_err(failure)?;
-        let folders = listed.common_prefixes.into_iter().map(|path| Entry::Folder(path.into()));
+        // A key with a doubled slash lists its own folder again.
+        let below = listed.common_prefixes.into_iter().filter(|path| path.as_ref() != folder);
+        let folders = below.map(|path| Entry::Folder(path.into()));
         // Consoles mark a folder with an empty object of the folder's own name.
         let files = listed.objects.into_iter().map(file).filter(|file| file.path != folder).map(Entry::File);
         Ok(folders.chain(files).collect())
@@ -97,6 +100,8 @@ impl Remote for Bucket {
         for attempt in 0..COMMIT_ATTEMPTS {
             match self.threads.wait(self.client.put_opts(&path, content.clone(), options.clone())) {
                 Err(object_store::Error::AlreadyExists { .. }) => {}
+                // The client does not repeat a conditional write that may have arrived.
+                Err(cause) if was_cut_off(&cause) && attempt + 1 < COMMIT_ATTEMPTS => {}
                 written => return written.map(|_| true).map_err(failure),
             }
             if let Some(found) = self.head(&path)? {
@@ -123,6 +128,12 @@ fn key(path: &str) -> io::Result<Path> {
 
 fn file(meta: ObjectMeta) -> File {
     File { path: meta.location.into(), size: meta.size, version: meta.e_tag }
+}
+
+fn was_cut_off(cause: &(dyn Error + 'static)) -> bool {
+    successors(Some(cause), |&cause| cause.source())
+        .filter_map(|cause| cause.downcast_ref::<HttpError>())
+        .any(|cause| matches!(cause.kind(), HttpErrorKind::Timeout | HttpErrorKind::Interrupted))
 }
 
 fn failure(cause: object_store::Error) -> io::Error {
