@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use oarlock_core::{Result, error};
+use parquet::basic::{ConvertedType, Repetition};
 use parquet::column::reader::{ColumnReader, get_column_reader};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
+use parquet::schema::types::Type;
 
 use super::parquet_column::{Decoded, Meaning};
 use super::{Column, RecordBatch, RecordBatches, Table, Value};
@@ -33,17 +35,32 @@ pub(crate) fn open_parquet(input: &Arc<dyn Input>) -> Result<Arc<dyn Table>> {
             start.ok_or_else(|| general("its footer is missing: it is cut off, encrypted or no Parquet file"))?;
         ParquetMetaDataReader::decode_metadata(&fetch(&**input, start, size - 8 - start)?)
     })?;
-    let schema = metadata.file_metadata().schema_descr();
-    let roots: Vec<_> = (0..schema.num_columns()).map(|leaf| schema.get_column_root_idx(leaf)).collect();
-    let columns = schema.columns().iter().enumerate().map(|(leaf, column)| {
-        let (path, is_list) = (column.path().parts(), column.max_rep_level() > 0);
-        let is_alone = roots.get(leaf + 1) != Some(&roots[leaf]) && roots[..leaf].last() != Some(&roots[leaf]);
-        // The steps that only wrap a list or a map are no part of a name.
-        let wraps = |step: &&str| is_list && ["list", "element", "item", "array", "bag", "key_value"].contains(step);
-        let steps = path.iter().skip(1).map(String::as_str).filter(|step| !(wraps(step) || is_list && is_alone));
-        Column { name: path.iter().take(1).map(String::as_str).chain(steps).collect::<Vec<_>>().join("."), is_list }
-    });
-    Ok(Arc::new(Parquet { input: input.clone(), size, columns: columns.collect(), metadata: Arc::new(metadata) }))
+    let mut columns = Vec::new();
+    for field in metadata.file_metadata().schema().get_fields() {
+        name_columns(field, field.name(), false, &mut columns);
+    }
+    Ok(Arc::new(Parquet { input: input.clone(), size, columns: columns.into(), metadata: Arc::new(metadata) }))
+}
+
+/// Adds the columns below `field`. The groups that only wrap a list or a map are no part of a name.
+fn name_columns(field: &Type, name: &str, is_list: bool, columns: &mut Vec<Column>) {
+    let repeats = |field: &Type| field.get_basic_info().repetition() == Repetition::REPEATED;
+    let is_list = is_list || repeats(field);
+    if field.is_primitive() {
+        return columns.push(Column { name: name.into(), is_list });
+    }
+    let kind = field.get_basic_info().converted_type();
+    let is_collection = matches!(kind, ConvertedType::LIST | ConvertedType::MAP | ConvertedType::MAP_KEY_VALUE);
+    for child in field.get_fields() {
+        if !(is_collection && repeats(child)) {
+            name_columns(child, &format!("{name}.{}", child.name()), is_list, columns);
+            continue;
+        }
+        // In the older lists of Avro and Thrift, the repeated group is itself the element.
+        let is_older = child.name() == "array" || child.name().strip_suffix("_tuple") == Some(field.name());
+        let wraps = kind == ConvertedType::LIST && child.is_group() && child.get_fields().len() == 1 && !is_older;
+        name_columns(if wraps { &child.get_fields()[0] } else { child }, name, true, columns);
+    }
 }
 
 #[derive(Clone)]
@@ -121,7 +138,10 @@ impl Reading {
         }
         for &(leaf, _) in &self.columns {
             let chunk = group.column(leaf);
-            let start = u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()))?;
+            // Some writers put 0 for no dictionary.
+            let dictionary = chunk.dictionary_page_offset().filter(|&at| 0 < at && at < chunk.data_page_offset());
+            let chunk = &chunk.clone().into_builder().set_dictionary_page_offset(dictionary).build()?;
+            let start = u64::try_from(dictionary.unwrap_or(chunk.data_page_offset()))?;
             let length = u64::try_from(chunk.compressed_size())?;
             if start + length > self.file.size {
                 return Err(general("a column lies beyond the end of the file"));
@@ -192,4 +212,39 @@ pub(super) fn general(cause: &str) -> ParquetError {
 fn guarded<T>(read: impl FnOnce() -> parquet::errors::Result<T>) -> Result<T> {
     let result = catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(general("the file is damaged")));
     result.map_err(|cause| error!(Input, "{cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use parquet::schema::parser::parse_message_type;
+    use parquet::schema::types::SchemaDescriptor;
+
+    use super::*;
+
+    #[test]
+    fn a_name_leaves_out_only_what_wraps_a_list_or_a_map() {
+        let schema = "message table {
+            optional group history (LIST) { repeated group list { optional group element { optional int64 item; } } }
+            optional group user { optional group tags (LIST) { repeated group bag { optional int64 array; } } }
+            optional group avro (LIST) { repeated group array { required int64 a; } }
+            optional group bare (LIST) { repeated int64 array; }
+            optional group scores (MAP) { repeated group key_value { required int64 key; optional float value; } }
+            repeated int64 plain;
+            optional group page { optional int64 list; }
+        }";
+        let mut columns = Vec::new();
+        for field in parse_message_type(schema).unwrap().get_fields() {
+            name_columns(field, field.name(), false, &mut columns);
+        }
+        let lists = ["history.item", "user.tags", "avro.a", "bare", "scores.key", "scores.value", "plain"];
+        let expected: Vec<_> = lists.map(|name| (name, true)).into_iter().chain([("page.list", false)]).collect();
+        assert_eq!(columns.iter().map(|column| (&*column.name, column.is_list)).collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn a_time_of_day_is_not_read_as_a_number() {
+        let schema = "message table { required int32 a (TIME_MILLIS); required int64 b (TIME(NANOS, true)); }";
+        let schema = SchemaDescriptor::new(Arc::new(parse_message_type(schema).unwrap()));
+        assert!(schema.columns().iter().all(|column| Meaning::of(column).is_none()));
+    }
 }

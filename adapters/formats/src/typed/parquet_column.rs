@@ -10,6 +10,8 @@ use super::Value;
 use super::parquet::general;
 
 const NULL: u32 = u32::MAX;
+/// In a row.
+const EMPTY_PAGES_MAX: usize = 64;
 
 /// What the stored values of a column stand for.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,12 +26,13 @@ pub(super) enum Meaning {
 }
 
 impl Meaning {
-    /// `None` for lists of lists, intervals and the like.
+    /// `None` for lists of lists, intervals, times of day and the like.
     pub(super) fn of(column: &ColumnDescriptor) -> Option<Self> {
         use ConvertedType as Old;
         Some(match (column.logical_type_ref(), column.converted_type()) {
             _ if column.max_rep_level() > 1 => return None,
             (Some(LogicalType::Timestamp(stamp)), _) if stamp.unit == TimeUnit::NANOS => Self::Timestamp { nanos: 1 },
+            (Some(LogicalType::Time(_)), _) | (_, Old::TIME_MILLIS | Old::TIME_MICROS) => return None,
             (Some(LogicalType::Float16), _) => Self::HalfFloat,
             (Some(LogicalType::Uuid), _) => Self::Uuid,
             (_, Old::TIMESTAMP_MICROS) => Self::Timestamp { nanos: 1_000 },
@@ -73,7 +76,13 @@ struct Levels {
 impl Levels {
     fn read<T: DataType>(&mut self, reader: &mut ColumnReaderImpl<T>, rows: usize) -> Result<Vec<T::T>> {
         let mut values = Vec::with_capacity(rows);
-        let (read, ..) = reader.read_records(rows, Some(&mut self.defined), Some(&mut self.repeated), &mut values)?;
+        let (mut read, mut idle) = (0, 0);
+        // The reader stops at an empty page as it does at the end.
+        while read < rows && idle <= EMPTY_PAGES_MAX {
+            let (defined, repeated) = (Some(&mut self.defined), Some(&mut self.repeated));
+            let (more, ..) = reader.read_records(rows - read, defined, repeated, &mut values)?;
+            (read, idle) = (read + more, if more == 0 { idle + 1 } else { 0 });
+        }
         self.values = values.len();
         if read == rows { Ok(values) } else { Err(general("a column has fewer rows than its row group")) }
     }
