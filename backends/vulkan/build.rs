@@ -67,7 +67,7 @@ fn write_module(rust: &mut String, path: &Path, prelude: &str, out: &Path) -> Re
     };
     for kernel in kernels {
         let entry = spv::PipelineOptions { shader_stage: ShaderStage::Compute, entry_point: format!("main_{kernel}") };
-        let words = spv::write_vec(&module, &info, &options, Some(&entry))?;
+        let words = without_fixed_strides(&spv::write_vec(&module, &info, &options, Some(&entry))?);
         let file = out.join(format!("{name}-{kernel}.spv"));
         fs::write(&file, words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>())?;
         let kernel_value =
@@ -79,6 +79,21 @@ fn write_module(rust: &mut String, path: &Path, prelude: &str, out: &Path) -> Re
         )?;
     }
     Ok(writeln!(rust, "}}")?)
+}
+
+/// Vulkan forbids a stride on an array in workgroup memory, and `naga` gives every array one. No buffer holds an array
+/// of fixed size, so none of those needs it.
+fn without_fixed_strides(words: &[u32]) -> Vec<u32> {
+    // An instruction starts with its length and its operation.
+    const TYPE_ARRAY: u32 = 4 << 16 | 28;
+    const DECORATE: u32 = 4 << 16 | 71;
+    const ARRAY_STRIDE: u32 = 6;
+    let (header, mut rest) = words.split_at(5);
+    let instructions = std::iter::from_fn(|| rest.split_off(..(*rest.first()? >> 16) as usize));
+    let instructions: Vec<_> = instructions.collect();
+    let is_fixed = |ty| instructions.iter().any(|other| other.starts_with(&[TYPE_ARRAY, ty]));
+    let kept = instructions.iter().filter(|words| !matches!(***words, [DECORATE, ty, ARRAY_STRIDE, _] if is_fixed(ty)));
+    header.iter().chain(kept.copied().flatten()).copied().collect()
 }
 
 fn parse(source: &str, path: &str) -> Module {

@@ -38,8 +38,14 @@ impl Job {
 
 #[cfg(feature = "vulkan")]
 fn open_vulkan(device: Option<usize>, rank: usize) -> Result<Box<dyn Backend>> {
-    use oarlock_vulkan::Vulkan;
-    Ok(Box::new(if device.is_some() { Vulkan::new(device)? } else { Vulkan::for_worker(rank)? }))
+    use oarlock_vulkan::{DeviceKind, Vulkan};
+    static WARNED: std::sync::Once = std::sync::Once::new();
+    let backend = if device.is_some() { Vulkan::new(device)? } else { Vulkan::for_worker(rank)? };
+    if device.is_none() && backend.device().kind == DeviceKind::Software {
+        let name = &backend.device().name;
+        WARNED.call_once(|| tracing::warn!("no GPU was found, and {name} is far slower than --backend cpu"));
+    }
+    Ok(Box::new(backend))
 }
 
 #[cfg(not(feature = "vulkan"))]

@@ -47,7 +47,7 @@ impl Gpu {
         let subset = offers(&offered, khr::portability_subset::NAME).then_some(khr::portability_subset::NAME.as_ptr());
         let queues =
             [vk::DeviceQueueCreateInfo::default().queue_family_index(adapter.queue_family).queue_priorities(&[1.0])];
-        // With it, no shader can reach past its buffers, whatever its arguments. Every device has it.
+        // With it, a conforming driver keeps a shader within its buffers, whatever its arguments.
         let features = vk::PhysicalDeviceFeatures::default().robust_buffer_access(true);
         let info = vk::DeviceCreateInfo::default()
             .queue_create_infos(&queues)
