@@ -331,7 +331,7 @@ mod tests {
         let (theirs, counted) = (barrier.clone(), leaders.clone());
         let finish = pool.begin(Box::new(move |threads| {
             theirs.wait();
-            for_each(threads, 0..2, |_| drop(counted.fetch_add(theirs.wait().is_leader().into(), Relaxed)));
+            for_each(threads, 0..2, |_| _ = counted.fetch_add(theirs.wait().is_leader().into(), Relaxed));
         }));
         barrier.wait();
         finish(&pool);
@@ -344,7 +344,7 @@ mod tests {
             let (pool, ran) = (Pool::new(threads).unwrap(), Arc::new(AtomicUsize::new(0)));
             for round in 1..=300 {
                 let counted = ran.clone();
-                pool.begin(Box::new(move |_| drop(counted.fetch_add(1, Relaxed))))(&pool);
+                pool.begin(Box::new(move |_| _ = counted.fetch_add(1, Relaxed)))(&pool);
                 assert_eq!(ran.load(Relaxed), round);
             }
             let finish = pool.begin(Box::new(|_| panic!("the errand")));

@@ -36,11 +36,6 @@ impl Running {
         Self { totals: Totals::new(kind), cells: Cells(alloc::vec![0; 2 * BINS]) }
     }
 
-    /// Counts one row.
-    pub(crate) fn add(&mut self, score: f32, label: f32, weight: f32) {
-        self.add_batch([[score, label, weight]]);
-    }
-
     /// Counts rows of a score, a label and a weight. The last bits of the result depend on their order.
     #[inline]
     pub(crate) fn add_batch(&mut self, rows: impl IntoIterator<Item = [f32; 3]>) {

@@ -16,7 +16,7 @@ fn metrics(kind: LabelKind, rows: &[Row]) -> Metrics {
 
 fn running(rows: &[Row]) -> Running {
     let mut running = Running::new(Binary);
-    rows.iter().for_each(|&(score, label, weight)| running.add(score, label, weight));
+    rows.iter().for_each(|&(score, label, weight)| running.add_batch([[score, label, weight]]));
     running
 }
 

@@ -52,7 +52,7 @@ fn requests(keys: &[u64], floats: &[f32]) -> Vec<Request> {
 
 fn messages(keys: &[u64], floats: &[f32]) -> Vec<Message> {
     let (mut running, values) = (Running::new(LabelKind::Binary), Bulk::from(floats.to_vec()));
-    running.add(0.3, 1.0, 2.0);
+    running.add_batch([[0.3, 1.0, 2.0]]);
     let replies = vec![
         Reply::Dense(values.clone()),
         Reply::Rows(vec![Bulk::default(), values]),

@@ -1,11 +1,12 @@
 //! The tables against a `BTreeMap` that follows the documented rules.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::prelude::*;
 
 use super::rows::{CLICK, LAST_SEEN, SHOW, floats, key_of};
 use super::*;
+use crate::dataset::{Batch, Label, LabelKind, Schema};
 use crate::layout::Layout;
 use crate::optimizer::{Method, Optimizer, Rule};
 use crate::ports::{Serial, Spawning};
@@ -115,7 +116,7 @@ fn lane(number: u32, len: u64, universe: u64, config: &Config, rng: &mut KeyedRn
     let distinct = Distinct::default().find(&config.placement(), Keys { keys: &keys, tables: &tables }, &mut places);
     let found = places.iter().map(|&place| (distinct.keys[place as usize], distinct.tables[place as usize]));
     assert!(found.eq(keys.iter().copied().zip(tables.iter().copied())));
-    assert_eq!(distinct.len(), keys.iter().zip(&tables).collect::<alloc::collections::BTreeSet<_>>().len());
+    assert_eq!(distinct.len(), keys.iter().zip(&tables).collect::<BTreeSet<_>>().len());
     let (counts, keys) = (
         total_counts(&places, core::iter::repeat_with(|| [1, u32::from(rng.below(4) == 0)]), distinct.len()),
         distinct,
@@ -141,8 +142,15 @@ proptest! {
         let (config, threads) = (config(shards, min_count, max_keys), Spawning(threads));
         let (mut holding, mut naive) = (Holding::new(config.clone(), 0, 1).unwrap(), Naive::new(config.clone()));
         let mut rng = KeyedRng::new(seed, Purpose::Data, &[]);
-        for step in 0..8 {
-            let lanes: Vec<_> = (0..3).map(|number| lane(number, rng.below(600), universe, &config, &mut rng)).collect();
+        let mut draw = || (0..3).map(|number| lane(number, rng.below(600), universe, &config, &mut rng)).collect();
+        let steps: Vec<Vec<_>> = (0..8).map(|_| draw()).collect();
+        for (step, lanes) in (0..).zip(steps.clone()) {
+            // What a pull finds is remembered for its push, though another push or a shrink may come between.
+            for early in steps[step as usize..].iter().take(2).filter(|_| rng.below(2) == 0) {
+                let lists: Vec<_> = early.iter().map(|lane| lane.keys.clone()).collect();
+                let mut outputs: Vec<_> = lists.iter().map(|list| vec![0.0; list.len() * WIDTH]).collect();
+                holding.tables.pull_for_push(&lists, &mut outputs, 6, &threads).unwrap();
+            }
             naive.step(&lanes, step);
             apply(&mut holding, lanes.into_iter().rev().collect(), step.into(), &threads);
             if rng.below(4) == 0 {
@@ -164,6 +172,31 @@ proptest! {
             prop_assert_eq!(holding.tables.len(), naive.rows.len() as u64);
             prop_assert!(naive.rows.len() <= max_keys.unwrap_or(usize::MAX));
         }
+    }
+
+    #[test]
+    fn a_key_counts_once_in_each_row_that_has_it(
+        rows in prop::collection::vec((any::<bool>(), prop::collection::vec((0..2u16, 0..3u64), 0..5)), 1..12),
+        (has_single_keys, table_of_slot) in (any::<bool>(), prop::sample::select(&[[Some(0), Some(1)], [None, Some(0)]])),
+    ) {
+        let schema = Schema::new(vec!["a".into(), "b".into()], Vec::new(), vec![Label::new("y", LabelKind::Binary)]);
+        let (mut batch, mut expected) = (Batch::new(&schema), BTreeMap::new());
+        for (is_click, mut keys) in rows {
+            keys.sort_by_key(|key| key.0);
+            keys.dedup_by(|a, b| has_single_keys && a.0 == b.0);
+            keys.iter().for_each(|&(slot, key)| batch.push_key(slot, key));
+            batch.labels_mut()[0] = is_click.into();
+            batch.end_row(1.0);
+            let read = keys.iter().filter_map(|&(slot, key)| Some((table_of_slot[usize::from(slot)]?, key)));
+            for name in read.collect::<BTreeSet<_>>() {
+                let [shows, clicks] = expected.entry(name).or_insert([0, 0]);
+                (*shows, *clicks) = (*shows + 1, *clicks + u32::from(is_click));
+            }
+        }
+        let (mut distinct, mut places) = (Distinct::default(), Vec::new());
+        let keys = distinct.find_in_batch(&config(3, 1, None).placement(), &batch, &table_of_slot, &mut places);
+        let counts = distinct.count(&batch, &table_of_slot, 0, &places, keys.len());
+        prop_assert_eq!(names(&keys).zip(counts.iter().copied()).collect::<BTreeMap<_, _>>(), expected);
     }
 }
 
