@@ -145,7 +145,7 @@ fn names_that_differ_only_in_case_share_no_table() {
 fn a_column_that_only_a_later_file_has_is_named() {
     let folder = Folder::new();
     folder.write("late.csv", "click,user,ad,price,device\n1,u1,a1,0.5,phone\n");
-    assert!(folder.run("train a.csv b.csv late.csv --out m").1.contains("late.csv: the model does not read device"));
+    assert!(folder.run("train a.csv b.csv late.csv --out m").1.contains("late.csv: the model does not read `device`"));
 }
 
 #[test]
