@@ -18,7 +18,7 @@ use crate::{Result, error};
 
 /// Shards that are encoded or decoded at once: at most a thirty-second of the table.
 fn group_len(shards: usize, threads: &dyn Threads) -> usize {
-    (2 * threads.count()).min(shards / 32).max(1)
+    threads.count().min(shards / 32).max(1)
 }
 
 /// Writes the weights and the state, and with `with_vectors` the vectors that clients made.

@@ -62,7 +62,7 @@ impl Bucket {
 
     /// Whether later entries went on to the next bucket.
     #[inline(always)]
-    fn is_full(&self) -> bool {
+    pub(super) fn is_full(&self) -> bool {
         self.high[SEATS - 1] != EMPTY
     }
 
@@ -98,6 +98,14 @@ impl Index {
     #[inline(always)]
     pub(super) fn ask_for(&self, tag: Tag) -> &Bucket {
         let bucket = self.buckets.get(self.home(tag.0)).unwrap_or(&Bucket::EMPTY);
+        crate::prefetch(&bucket.high, 0);
+        bucket
+    }
+
+    /// As [`ask_for`](Self::ask_for), when the first `passed` buckets were full of other entries.
+    #[inline(always)]
+    pub(super) fn ask_for_later(&self, tag: Tag, passed: usize) -> &Bucket {
+        let bucket = &self.buckets[(0..passed).fold(self.home(tag.0), |at, _| self.after(at))];
         crate::prefetch(&bucket.high, 0);
         bucket
     }

@@ -218,9 +218,14 @@ impl Writer<'_> {
     /// Updates each row by its sum, which goes back to zero.
     #[inline(never)]
     fn update(&mut self, rows: &[Spot], sums: &mut [f32], updates: &Updates) -> Result<()> {
+        /// A step's rows can outgrow the cache between their marks and their updates.
+        const ROWS_AHEAD: usize = 16;
         let (mut finite, shards, step) = (true, &mut *self.shards, self.step);
         with_shape!(self.rules, |shape| {
-            for (spot, sum) in rows.iter().zip(sums.chunks_exact_mut(shape.width().max(1))) {
+            for (place, (spot, sum)) in rows.iter().zip(sums.chunks_exact_mut(shape.width().max(1))).enumerate() {
+                if let Some(later) = rows.get(place + ROWS_AHEAD) {
+                    shards[later.shard as usize].rows.ask_for(later.row.into(), shape.spacing);
+                }
                 let words = shards[spot.shard as usize].rows.at_mut(spot.row, shape.spacing);
                 words[LAST_SEEN] = step;
                 finite &= shape.update(updates, floats_mut(words), sum);

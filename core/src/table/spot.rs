@@ -40,7 +40,7 @@ impl<'a> Shards<'a> {
         mut visit: impl FnMut(usize, Option<(Spot, &'a [u32])>),
     ) -> Result<()> {
         let (mut looks, mut guesses) = ([(Tag::default(), &Bucket::EMPTY); PIECE], [(0, &[][..]); PIECE]);
-        let mut unkept = [Spot::default(); PIECE];
+        let (mut unkept, mut unsettled) = ([Spot::default(); PIECE], [0; PIECE]);
         for (piece, start) in keys.keys.chunks(PIECE).zip((0..).step_by(PIECE)) {
             let (len, tables) = (piece.len(), &keys.tables[start..][..piece.len()]);
             let spots = spots.get_mut(start..start + len).unwrap_or(&mut unkept[..len]);
@@ -51,17 +51,25 @@ impl<'a> Shards<'a> {
                     (tag, self.shards.get(shard.wrapping_sub(self.skipped)).ok_or_else(misplaced)?.index.ask_for(tag));
                 spot.shard = shard as u32;
             }
-            let mut guessed = 0;
-            for (place, (&(tag, bucket), spot)) in looks.iter().zip(&mut *spots).enumerate() {
-                let (shard, guess) = (&self.shards[spot.shard as usize - self.skipped], bucket.guess(tag));
-                spot.row = guess as u32;
-                match shard.rows.ask_for(guess, spacing) {
-                    Some(words) => {
+            // A key whose bucket is full of others gets another pass, at the next bucket.
+            let (mut guessed, mut left, mut passed) = (0, len, 0);
+            while left > 0 {
+                for turn in 0..core::mem::take(&mut left) {
+                    let place = if passed == 0 { turn } else { unsettled[turn % PIECE] } % PIECE;
+                    let ((tag, bucket), spot) = (looks[place], &mut spots[place]);
+                    let (shard, guess) = (&self.shards[spot.shard as usize - self.skipped], bucket.guess(tag));
+                    spot.row = guess as u32;
+                    if let Some(words) = shard.rows.ask_for(guess, spacing) {
                         guesses[guessed % PIECE] = (place, words);
                         guessed += 1;
+                    } else if bucket.is_full() {
+                        (looks[place].1, unsettled[left % PIECE]) = (shard.index.ask_for_later(tag, passed + 1), place);
+                        left += 1;
+                    } else {
+                        visit(start + place, self.search(tag, piece[place], spot));
                     }
-                    None => visit(start + place, self.search(tag, piece[place], spot)),
                 }
+                passed += 1;
             }
             for &(place, words) in &guesses[..guessed] {
                 let (key, spot) = (piece[place], &mut spots[place]);
