@@ -1,11 +1,11 @@
-# What the topics that run clusters share. A topic sources this, installs its tools in `prepare`, and calls `isolate`.
+# What the topics that run clusters share. A topic sources this, installs any tools in `prepare`, and calls `isolate`.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
 # Starts the topic again in a network of its own and an empty folder, with `oarlock` on the path and clicks.csv at hand.
 isolate() {
     if [[ -z ${scratch:-} ]]; then
-        prepare
+        ! declare -F prepare >/dev/null || prepare
         [[ -n ${OARLOCK:-} ]] || cargo build -p oarlock
         scratch=$(mktemp -d)
         trap 'rm -rf "$scratch"' EXIT
@@ -34,10 +34,6 @@ slow_job=("${job[@]}" --checkpoint-every 30 --pipe-command 'sleep 1; cat')
 fail() {
     echo "FAILED: $*" >&2
     exit 1
-}
-
-needs() {
-    for program in "${@:2}"; do command -v "$program" >/dev/null || fail "$program is missing; install $1"; done
 }
 
 # Waits for a command to succeed.

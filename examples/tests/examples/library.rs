@@ -20,6 +20,27 @@ fn train_keeps_its_model_from_one_log_to_the_next() {
 }
 
 #[test]
+fn the_manuals_code_is_the_examples_and_runs() {
+    let pages = [
+        (include_str!("../../../README.md"), include_str!("../../src/bin/train.rs")),
+        (include_str!("../../../docs/library.md"), include_str!("../../src/bin/tour.rs")),
+    ];
+    let unindented = |code: &str| code.lines().map(str::trim).collect::<Vec<_>>().join("\n");
+    for (page, example) in pages {
+        for block in page.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next()) {
+            assert!(unindented(example).contains(&unindented(block)), "no example has\n{block}");
+        }
+    }
+    let folder = tempdir().unwrap();
+    write_log(&folder.path().join("monday.csv"), 3000, false);
+    write_log(&folder.path().join("tuesday.csv"), 500, false);
+    let lines = Example::start(env!("CARGO_BIN_EXE_tour"), folder.path(), &[]).lines();
+    assert!(lines[0] == lines[1] && lines[1] == lines[2], "the three jobs differ: {lines:?}");
+    let rows = lines.iter().filter_map(|line| line.strip_suffix(" rows")?.parse::<usize>().ok());
+    assert_eq!(rows.sum::<usize>(), 3500);
+}
+
+#[test]
 fn score_finds_each_users_ad_on_a_thread_of_its_own() {
     let folder = tempdir().unwrap();
     let mut trainer = Trainer::new(Job::new().out(folder.path().join("model").to_str().unwrap()));

@@ -1,0 +1,67 @@
+//! The code of `docs/library.md`, in its order. It reads `monday.csv` and `tuesday.csv`.
+
+use oarlock_core::layout::{Layout, RowShape};
+use oarlock_core::optimizer::{Method, Optimizer, Rule};
+use oarlock_core::store::Config;
+use oarlock_runtime::{Dataset, Error, Job, Model, ParameterServer, Preset, Result, Trainer, block_on};
+
+fn main() -> Result<()> {
+    [job, trainer, dataset, model, client].into_iter().try_for_each(|part| part())
+}
+
+fn job() -> Result<()> {
+    let built = Job::new().model(Preset::Fm).batch_size(1024);
+    let read = Job::from_toml("job.toml", "model = 'fm'\nbatch_size = 1024")?; // or Job::from_file
+    let mut named = Job::new();
+    named.set("model", "fm")?;
+    named.set("batch_size", 1024)?;
+    for job in [built, read, named] {
+        let mut trainer = Trainer::new(job.label("click"));
+        println!("{}", trainer.run_on("monday.csv")?.digest);
+    }
+    Ok(())
+}
+
+fn trainer() -> Result<()> {
+    let mut trainer = Trainer::new(Job::new().label("click").out("model"));
+    trainer.run_on("monday.csv")?;
+    let report = trainer.run_on("tuesday.csv")?;
+    println!("{} {}", report.examples, report.digest);
+    Ok(())
+}
+
+fn dataset() -> Result<()> {
+    let mut dataset = Dataset::new(Job::new().label("click").batch_size(256));
+    dataset.set_file_list(["monday.csv", "tuesday.csv"]);
+    dataset.load_into_memory()?;
+    dataset.local_shuffle()?;
+    for reader in dataset.readers()? {
+        for batch in reader {
+            println!("{} rows", batch?.rows());
+        }
+    }
+    Trainer::new(Job::new()).run_on(&dataset)?;
+    Ok(())
+}
+
+fn model() -> Result<()> {
+    let model = Model::open("model")?;
+    let score = model.score_row(&[("user", "u1"), ("ad", "a2")])?[0];
+    println!("{score}");
+    Ok(())
+}
+
+fn client() -> Result<()> {
+    let mut config = Config::new(Layout::new(vec!["words".into()], RowShape::new(2, 0, 0.0), Vec::new()));
+    config.optimizer = Optimizer::new(Rule::new(Method::Sgd, 0.5));
+    let server = ParameterServer::start(&Job::new())?;
+    let mut client = server.client()?;
+    block_on(async {
+        client.set_config(config).await?;
+        let words = client.table("words")?;
+        client.push(words, &[7], &[1.0, 2.0]).await?;
+        assert_eq!(client.pull(words, &[7]).await?, [-0.5, -1.0]);
+        Ok::<(), Error>(())
+    })?;
+    Ok(())
+}
