@@ -5,6 +5,10 @@
 
 #![allow(unsafe_code, reason = "the innermost loop has no time for bounds checks")]
 
+mod skipping;
+#[cfg(test)]
+mod tests;
+
 use oarlock_core::ports::{Precision, Threads, for_each};
 use oarlock_core::segment::calc_split_array_interval;
 use oarlock_core::{Result, error};
@@ -67,6 +71,12 @@ impl<'a> Matrix<'a> {
 
     pub(crate) fn transpose(self) -> Self {
         Self { transposed: !self.transposed, ..self }
+    }
+
+    /// The floats from one row to the next, and from one column to the next.
+    #[inline(always)]
+    fn steps(self) -> (usize, usize) {
+        if self.transposed { (1, self.stride) } else { (self.stride, 1) }
     }
 
     fn shape(self) -> [usize; 2] {
@@ -176,35 +186,45 @@ impl<'a, M: Multiplier> Product<'a, M> {
     fn share(&self, result: &mut [f32], threads: &dyn Threads, parts: usize) {
         let multiplications = result.len().saturating_mul(self.depth);
         let parts = parts.min(self.rows / PART_ROWS_MIN).min(multiplications / PART_MULTIPLICATIONS_MIN);
+        let fill_block = if self.skipping_pays() { Self::fill_skipping } else { Self::fill };
+        let fill = |part: &mut [f32], first_row: usize| {
+            for (block, row) in part.chunks_mut(BLOCK_ROWS * self.columns).zip((first_row..).step_by(BLOCK_ROWS)) {
+                fill_block(self, block, row);
+            }
+        };
         if parts < 2 {
-            return self.fill(result, 0);
+            return fill(result, 0);
         }
         let part_rows = self.rows.div_ceil(parts).next_multiple_of(TILE_ROWS);
         let parts = result.chunks_mut(part_rows * self.columns).enumerate();
-        for_each(threads, parts, |(number, part)| self.fill(part, number * part_rows));
+        for_each(threads, parts, |(number, part)| fill(part, number * part_rows));
     }
 
-    /// Computes the rows of the result from `first_row` on, as many as `part` holds.
-    fn fill(&self, part: &mut [f32], first_row: usize) {
+    /// Computes the rows of the result from `row` on, as many as `block` holds.
+    fn fill(&self, block: &mut [f32], row: usize) {
         let lanes = M::Simd::LANES;
         let vectors = self.columns.div_ceil(lanes);
         let panels = vectors.div_ceil(TILE_VECTORS_MAX.min(M::Simd::REGISTERS / 8));
-        for (block, row) in part.chunks_mut(BLOCK_ROWS * self.columns).zip((first_row..).step_by(BLOCK_ROWS)) {
-            // All panels of a level come before the next level, so its share of `a` stays in the second-level cache.
-            for level in (0..self.depth).step_by(PANEL_DEPTH) {
-                // Panels of about one width, since a last one of a single vector would leave the processor half idle.
-                for panel in (0..panels).map(|panel| calc_split_array_interval(vectors, panel, panels)) {
-                    let place = Place { row, level, column: panel.start * lanes };
-                    match panel.len() {
-                        1 => self.strip::<1>(block, place),
-                        2 => self.strip::<2>(block, place),
-                        3 if M::Simd::REGISTERS > 16 => self.strip::<3>(block, place),
-                        4 if M::Simd::REGISTERS > 16 => self.strip::<4>(block, place),
-                        _ => unreachable!("a tile fits the registers"),
-                    }
+        // All panels of a level come before the next level, so its share of `a` stays in the second-level cache.
+        for level in (0..self.depth).step_by(PANEL_DEPTH) {
+            // Panels of about one width, since a last one of a single vector would leave the processor half idle.
+            for panel in (0..panels).map(|panel| calc_split_array_interval(vectors, panel, panels)) {
+                let place = Place { row, level, column: panel.start * lanes };
+                match panel.len() {
+                    1 => self.strip::<1>(block, place),
+                    2 => self.strip::<2>(block, place),
+                    3 if M::Simd::REGISTERS > 16 => self.strip::<3>(block, place),
+                    4 if M::Simd::REGISTERS > 16 => self.strip::<4>(block, place),
+                    _ => unreachable!("a tile fits the registers"),
                 }
             }
         }
+    }
+
+    /// What a panel's share is added to.
+    #[inline(always)]
+    fn start_at(&self, place: Place) -> Start<'a> {
+        if place.level == 0 { self.start } else { Start::Kept }
     }
 
     /// Adds one panel's share to `N` vectors of each row of `block`.
@@ -214,11 +234,7 @@ impl<'a, M: Multiplier> Product<'a, M> {
             move || {
                 let mut panel = [[self.multiplier.simd().zero(); N]; PANEL_DEPTH];
                 let panel = &mut panel[..PANEL_DEPTH.min(self.depth - place.level)];
-                if self.b.transposed {
-                    self.pack_transposed(panel, place)
-                } else {
-                    self.pack(panel, place)
-                }
+                self.pack(panel, place);
                 for tile in block.chunks_mut(TILE_ROWS * self.columns) {
                     self.tile(tile, panel, place);
                     place.row += TILE_ROWS;
@@ -229,6 +245,9 @@ impl<'a, M: Multiplier> Product<'a, M> {
 
     #[inline(always)]
     fn pack<const N: usize>(&self, panel: &mut [[Vector<M>; N]], place: Place) {
+        if self.b.transposed {
+            return self.pack_transposed(panel, place);
+        }
         let rows = self.b.floats[place.level * self.columns..].chunks_exact(self.columns);
         for (packed, row) in panel.iter_mut().zip(rows) {
             *packed = load(self.multiplier.simd(), &row[place.column..]);
@@ -259,7 +278,7 @@ impl<'a, M: Multiplier> Product<'a, M> {
         let simd = self.multiplier.simd();
         let rows = TILE_ROWS.min(self.rows - place.row);
         let mut sums = [[simd.zero(); N]; TILE_ROWS];
-        match if place.level == 0 { self.start } else { Start::Kept } {
+        match self.start_at(place) {
             Start::Zero => {}
             Start::Bias(bias) => sums = [load(simd, &bias[place.column..]); TILE_ROWS],
             Start::Kept => {
@@ -270,7 +289,7 @@ impl<'a, M: Multiplier> Product<'a, M> {
             }
         }
 
-        let (row_step, level_step) = if self.a.transposed { (1, self.a.stride) } else { (self.a.stride, 1) };
+        let (row_step, level_step) = self.a.steps();
         let mut lines = [&self.a.floats[..0]; TILE_ROWS];
         for (row, line) in lines.iter_mut().enumerate() {
             let start = (place.row + row.min(rows - 1)) * row_step + place.level * level_step;
